@@ -1,0 +1,1 @@
+"""Amazon EKS on your own Linux machines."""

@@ -1,0 +1,1 @@
+"""AWS operations: shapes in, records changed, shapes out."""

@@ -1,0 +1,103 @@
+"""How an AWS operation is declared: one function, the members it honours, and what it needs.
+
+The dispatcher does the rest once for all of them: constraints, refusing other members, IAM, dry
+runs, idempotency tokens, paging and the commit.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from marram.blobs.folder import Blobs
+from marram.cloud.iam.callers import Caller
+from marram.cloud.transaction import Transaction
+from marram.images.cache import Cache
+
+Shape = dict[str, Any]
+"""A structure as boto3 takes or returns it. A member that is None is left out on the wire."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tx: Transaction
+    caller: Caller
+    region: str
+    cache: Cache
+    blobs: Blobs
+    context: Mapping[str, Sequence[str]]
+    """The condition keys that every request has, such as `aws:SourceIp`."""
+
+    @property
+    def account(self) -> str:
+        return self.caller.account
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One thing that IAM must allow. The action defaults to the operation's own."""
+
+    resource: str = "*"
+    context: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    action: str | None = None
+
+
+Handler = Callable[[Call, Any], Shape]
+AccessRule = Callable[[Call, Any], Iterable[Access]]
+H = TypeVar("H", bound=Handler)
+
+
+def any_resource(call: Call, request: object) -> Iterable[Access]:
+    """For actions that AWS does not scope to a resource."""
+    return [Access()]
+
+
+@dataclass(frozen=True)
+class Operation:
+    service: str
+    name: str
+    handler: Handler
+    access: AccessRule
+    honours: frozenset[str]
+    recorded: frozenset[str]
+    defaults: Mapping[str, object]
+    page_key: str | Callable[[Any], str] | None
+
+
+OPERATIONS: dict[tuple[str, str], Operation] = {}
+
+
+def operation(
+    service: str,
+    name: str,
+    *,
+    access: AccessRule,
+    honours: Iterable[str] = (),
+    recorded: Iterable[str] = (),
+    defaults: Mapping[str, object] | None = None,
+    page_key: str | Callable[[Any], str] | None = None,
+) -> Callable[[H], H]:
+    """Register a handler. It is synchronous, changes only `call.tx`, and may be run again.
+
+    `honours` names members that take effect, and `recorded` those that are only stored. A dotted
+    path (`Placement.AvailabilityZone`) names part of a structure, or of each item of a list. Any
+    other member is refused unless it is empty, false, or equal to its entry in `defaults`.
+    `DryRun`, idempotency tokens and paging members are the dispatcher's, and need no mention.
+
+    A paged operation returns its whole list. `page_key` is the member of an item, or a function of
+    one, that is unique and orders the pages; a list of strings needs none.
+    """
+
+    def register(handler: H) -> H:
+        OPERATIONS[service, name] = Operation(
+            service,
+            name,
+            handler,
+            access,
+            frozenset(honours),
+            frozenset(recorded),
+            defaults or {},
+            page_key,
+        )
+        return handler
+
+    return register

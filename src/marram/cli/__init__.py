@@ -1,0 +1,1 @@
+"""The commands. They reach the service through its public API."""

@@ -1,0 +1,165 @@
+"""The records on top of a store. A read sees every acknowledged write."""
+
+import asyncio
+import importlib
+import os
+import pkgutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+import marram.cloud
+from marram.cloud.record import KINDS, Record
+from marram.cloud.transaction import GUARDS, Transaction
+from marram.cloud.view import Topic, View
+from marram.store.interface import Compacted, Conflict, Store, StoreError
+
+RECORDS = "records/"
+NONCE_BYTES = 12
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    key: str
+    topics: set[Topic]
+
+
+class Database:
+    def __init__(self, store: Store, key: bytes) -> None:
+        self.listeners: list[Callable[[Change], None]] = []
+        self._store = store
+        self._cipher = AESGCM(key)
+        self._view = View()
+        self._revision = 0
+        self._advanced = asyncio.Event()
+        self._retrying = asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, store: Store, key: bytes) -> AsyncIterator["Database"]:
+        _import_kinds()
+        database = cls(store, key)
+        await database._load()
+        follower = asyncio.create_task(database._follow())
+        try:
+            yield database
+        finally:
+            follower.cancel()
+
+    def read(self) -> Transaction:
+        """The records as they are now. Writes made to it are dropped."""
+        return Transaction(self._view)
+
+    def keys(self) -> list[str]:
+        return list(self._view.records)
+
+    async def transact(self, change: Callable[[Transaction], T]) -> T:
+        """Run `change` and commit what it wrote. It runs again after a lost race.
+
+        If it raises, nothing is written.
+        """
+        try:
+            return await self._attempt(change)
+        except Conflict:
+            pass
+        # Losers take turns, so that n rivals cost n commits and not n squared attempts.
+        async with self._retrying:
+            while True:
+                try:
+                    return await self._attempt(change)
+                except Conflict:
+                    continue
+
+    async def _attempt(self, change: Callable[[Transaction], T]) -> T:
+        seen = self._revision
+        tx = self.read()
+        result = change(tx)
+        if tx.writes:
+            expect = {_stored_key(key): revision for key, revision in tx.expected.items()}
+            writes = {RECORDS + key: self._encode(record) for key, record in tx.writes.items()}
+            try:
+                revision = await self._store.transact(
+                    expect, writes | dict.fromkeys(tx.guards, b"")
+                )
+            except Conflict:
+                await self._reach(seen + 1)
+                raise
+            await self._reach(revision)
+        return result
+
+    async def _reach(self, revision: int) -> None:
+        while self._revision < revision:
+            await self._advanced.wait()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                async for commit in self._store.watch(self._revision):
+                    self._apply(commit.writes, commit.revision)
+                    self._advance(commit.revision)
+            except Compacted:
+                await self._load()
+
+    async def _load(self) -> None:
+        listing = await self._store.list("")
+        gone = {RECORDS + key for key in self._view.records} - {e.key for e in listing.entries}
+        self._apply(dict.fromkeys(gone), listing.revision)
+        for entry in listing.entries:
+            self._apply({entry.key: entry.value}, entry.revision)
+        self._advance(listing.revision)
+
+    def _apply(self, writes: Mapping[str, bytes | None], revision: int) -> None:
+        for stored_key, value in writes.items():
+            key = stored_key.removeprefix(RECORDS)
+            if value is None:
+                self._view.revisions.pop(key, None)
+            else:
+                self._view.revisions[key] = revision
+            if stored_key.startswith(RECORDS):
+                record = None if value is None else self._decode(key, value)
+                change = Change(key, self._view.apply(key, record))
+                for listener in self.listeners:
+                    listener(change)
+
+    def _advance(self, revision: int) -> None:
+        self._revision = revision
+        self._advanced.set()
+        self._advanced = asyncio.Event()
+
+    def _encode(self, record: Record | None) -> bytes | None:
+        if record is None:
+            return None
+        value = msgspec.json.encode(record)
+        # msgspec checks types only on the way in, and a bad record would stop every later start.
+        msgspec.json.decode(value, type=type(record))
+        if record.secret:
+            nonce = os.urandom(NONCE_BYTES)
+            return nonce + self._cipher.encrypt(nonce, value, record.key.encode())
+        return value
+
+    def _decode(self, key: str, value: bytes) -> Record:
+        kind = KINDS.get(key.partition("/")[0])
+        if kind is None:
+            raise StoreError(f"{key} is of a kind that only a newer Marram knows. Use that one.")
+        if kind.secret:
+            try:
+                value = self._cipher.decrypt(value[:NONCE_BYTES], value[NONCE_BYTES:], key.encode())
+            except InvalidTag:
+                raise StoreError(f"{key} was not encrypted with this store.key.") from None
+        return msgspec.json.decode(value, type=kind)
+
+
+def _stored_key(key: str) -> str:
+    return key if key.startswith(GUARDS) else RECORDS + key
+
+
+def _import_kinds() -> None:
+    for module in pkgutil.walk_packages(marram.cloud.__path__, "marram.cloud."):
+        importlib.import_module(module.name)

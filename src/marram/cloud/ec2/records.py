@@ -1,0 +1,188 @@
+"""EC2's records. Addresses and CIDR blocks are stored in canonical form."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from marram.cloud.record import Record
+
+
+class Vpc(Record, frozen=True, kw_only=True):
+    kind = "vpc"
+
+    cidrs: tuple[str, ...]
+    """The primary block comes first."""
+    is_default: bool = False
+    dns_support: bool = True
+    dns_hostnames: bool = False
+
+
+class Subnet(Record, frozen=True, kw_only=True):
+    kind = "subnet"
+
+    vpc_id: str
+    cidr: str
+    zone: str
+    map_public_ip: bool = False
+    is_default: bool = False
+
+    def uses(self) -> Iterable[str]:
+        return [Vpc.key_of(self.vpc_id)]
+
+
+class InternetGateway(Record, frozen=True, kw_only=True):
+    kind = "internet-gateway"
+
+    vpc_id: str | None = None
+
+    def uses(self) -> Iterable[str]:
+        return [Vpc.key_of(self.vpc_id)] if self.vpc_id else []
+
+
+class Route(msgspec.Struct, frozen=True, kw_only=True):
+    """A black hole while its gateway is not attached to the VPC. Local routes are implied."""
+
+    destination: str
+    gateway_id: str
+
+
+class RouteTable(Record, frozen=True, kw_only=True):
+    kind = "route-table"
+
+    vpc_id: str
+    routes: tuple[Route, ...] = ()
+
+    def uses(self) -> Iterable[str]:
+        return [Vpc.key_of(self.vpc_id)]
+
+
+class RouteTableAssociation(Record, frozen=True, kw_only=True):
+    kind = "route-table-association"
+
+    vpc_id: str
+    route_table_id: str
+    subnet_id: str | None
+    """None for the VPC's main table, which serves every subnet that has no association."""
+
+    def uses(self) -> Iterable[str]:
+        return [RouteTable.key_of(self.route_table_id)]
+
+
+class SecurityGroup(Record, frozen=True, kw_only=True):
+    kind = "security-group"
+
+    vpc_id: str
+    name: str
+    description: str
+
+    def uses(self) -> Iterable[str]:
+        return [Vpc.key_of(self.vpc_id)]
+
+
+class SecurityGroupRule(Record, frozen=True, kw_only=True):
+    """Owned by its group. It names one peer: a CIDR block or a group."""
+
+    kind = "security-group-rule"
+
+    group_id: str
+    egress: bool
+    protocol: str
+    """`-1` for all, `tcp`, `udp`, `icmp`, `icmpv6`, or another protocol's number."""
+    from_port: int = -1
+    to_port: int = -1
+    """For ICMP the two are the type and the code, and -1 is any."""
+    cidr: str | None = None
+    ipv6_cidr: str | None = None
+    """Matches nothing, since no interface has an IPv6 address."""
+    peer_group_id: str | None = None
+    description: str | None = None
+
+    def uses(self) -> Iterable[str]:
+        return [SecurityGroup.key_of(self.peer_group_id)] if self.peer_group_id else []
+
+
+class NetworkInterface(Record, frozen=True, kw_only=True):
+    kind = "network-interface"
+
+    vpc_id: str
+    subnet_id: str
+    address: str
+    mac: str
+    group_ids: tuple[str, ...]
+    secondary_addresses: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    description: str = ""
+    source_dest_check: bool = True
+    attached_to: str | None = None
+    """The key of an instance, or of a control plane member."""
+
+    def uses(self) -> Iterable[str]:
+        return [Subnet.key_of(self.subnet_id), *map(SecurityGroup.key_of, self.group_ids)]
+
+
+class PublicAddress(Record, frozen=True, kw_only=True):
+    """The `id` is the address. It stands for an interface's own, or for a cluster's endpoint."""
+
+    kind = "public-address"
+
+    interface_id: str | None = None
+
+
+class MetadataOptions(msgspec.Struct, frozen=True, kw_only=True):
+    enabled: bool = True
+    tokens_required: bool = True
+    hop_limit: int = 2
+    tags: bool = False
+
+
+class Instance(Record, frozen=True, kw_only=True):
+    """What was asked for. `Machine` is what its host sees."""
+
+    kind = "instance"
+
+    host_id: str
+    image_id: str
+    kubernetes: str
+    """The minor version in its image."""
+    instance_type: str
+    cpus: int
+    memory_mib: int
+    zone: str
+    interface_id: str
+    hostname: str
+    """Its private DNS name."""
+    user_data: bytes = b""
+    instance_profile_id: str | None = None
+    metadata: MetadataOptions = MetadataOptions()
+    desired: Literal["running", "stopped", "terminated"] = "running"
+    starts: int = 1
+    reboots: int = 0
+    terminated: datetime | None = None
+    """Set once its machine is gone. The record stays a while for DescribeInstances."""
+
+    def uses(self) -> Iterable[str]:
+        return [] if self.terminated else [NetworkInterface.key_of(self.interface_id)]
+
+
+class Machine(Record, frozen=True, kw_only=True):
+    """An instance as its host last saw it, under the same id. Only the host writes it.
+
+    The host writes it before it makes anything, and deletes it when nothing is left.
+    """
+
+    kind = "machine"
+
+    state: Literal["starting", "running", "stopped"]
+    starts: int
+    """The instance's `starts` that this state answers."""
+    problem: str | None = None
+    """Why the last start failed. The host keeps trying."""
+
+    def uses(self) -> Iterable[str]:
+        return [Instance.key_of(self.id)]
+
+
+def console_blob(instance_id: str) -> str:
+    return f"console/{instance_id}"

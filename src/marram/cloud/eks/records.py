@@ -1,0 +1,73 @@
+"""The records of a cluster and its control plane."""
+
+from collections.abc import Iterable
+
+from marram.cloud.ec2.records import NetworkInterface
+from marram.cloud.record import Record
+
+
+class Cluster(Record, frozen=True, kw_only=True):
+    """Its `id` is 32 hex digits, which also begin its endpoint's name."""
+
+    kind = "cluster"
+
+    name: str
+    version: str
+    vpc_id: str
+    service_cidr: str
+    endpoint_name: str
+    interface_id: str
+    """The control plane's interface in the VPC, which outlives members."""
+    public_address: str | None
+    """None when public access is off."""
+    public_access_cidrs: tuple[str, ...] = ("0.0.0.0/0",)
+    private_access: bool = False
+
+
+class ClusterKeys(Record, frozen=True, kw_only=True):
+    """Under the cluster's id. Keys and certificates are PEM."""
+
+    kind = "cluster-keys"
+    secret = True
+
+    ca_certificate: str
+    ca_key: str
+    service_account_key: str
+    webhook_token: str
+    """What the API server shows to Marram's webhooks."""
+
+
+class Member(Record, frozen=True, kw_only=True):
+    """One copy of etcd, the API server, the controller manager and the scheduler."""
+
+    kind = "member"
+
+    cluster_id: str
+    host_id: str
+    interface_id: str
+    management_address: str
+    """Where Marram reaches its API server, on port 443."""
+
+    def uses(self) -> Iterable[str]:
+        return [NetworkInterface.key_of(self.interface_id), ClusterKeys.key_of(self.cluster_id)]
+
+
+class MemberStatus(Record, frozen=True, kw_only=True):
+    """A member as its host last saw it, under the same id. Only the host writes it.
+
+    The host writes it before it makes anything, and deletes it when nothing is left.
+    """
+
+    kind = "member-status"
+
+    running: bool
+    """Whether its sandbox runs. The API server itself says whether it is ready."""
+    problem: str | None = None
+    """Why the last start failed. The host keeps trying."""
+
+    def uses(self) -> Iterable[str]:
+        return [Member.key_of(self.id)]
+
+
+def member_console_blob(member_id: str) -> str:
+    return f"console/{member_id}"

@@ -1,0 +1,1 @@
+"""Principals, policies and credentials."""

@@ -1,0 +1,84 @@
+"""The installation: its names, its addresses and its hosts."""
+
+from ipaddress import IPv4Network
+
+from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
+
+RESERVED_ADDRESSES = 16
+
+
+class Installation(Record, frozen=True, kw_only=True):
+    """The only one of its kind. `account` is the operator's, and `region` the clients' default."""
+
+    kind = "installation"
+    secret = True
+
+    domain: str
+    cidr: str
+    """The lower half holds public addresses, and the upper half Marram's own, which no VPC sees."""
+    ca_certificate: str
+    ca_key: str
+    session_key: bytes
+    """Seals temporary credentials and metadata tokens."""
+
+    @property
+    def api_name(self) -> str:
+        return f"api.{self.domain}"
+
+    @property
+    def host_address(self) -> str:
+        return str(IPv4Network(self.cidr)[1])
+
+    @property
+    def api_address(self) -> str:
+        return str(IPv4Network(self.cidr)[2])
+
+    @property
+    def public_range(self) -> IPv4Network:
+        return next(iter(IPv4Network(self.cidr).subnets()))
+
+    @property
+    def service_range(self) -> IPv4Network:
+        return list(IPv4Network(self.cidr).subnets())[1]
+
+
+class Host(Record, frozen=True, kw_only=True):
+    kind = "host"
+
+    memory_mib: int
+    """What workloads may reserve in all."""
+    reserved_fraction: float
+    """The part of its type's memory that a container machine reserves."""
+
+
+class ServiceAddress(Record, frozen=True, kw_only=True):
+    """An address, the `id`, by which Marram reaches its owner: a router or a control plane."""
+
+    kind = "service-address"
+
+
+class AddressesExhausted(Exception):
+    pass
+
+
+def installation_of(tx: Transaction) -> Installation:
+    (installation,) = tx.all(Installation)
+    return installation
+
+
+def free_address(tx: Transaction, kind: type[Record], pool: IPv4Network) -> str:
+    """An address of `pool` that is not the id of a record of `kind`."""
+    taken = {record.id for record in tx.all(kind)}
+    for offset in range(RESERVED_ADDRESSES, pool.num_addresses - 1):
+        if str(pool[offset]) not in taken:
+            return str(pool[offset])
+    raise AddressesExhausted(f"Every address of {pool} is in use.")
+
+
+def claim_service_address(tx: Transaction, owner: Record) -> str:
+    """The address that `owner` has, or a new one."""
+    if claim := tx.find(ServiceAddress, owner=owner.key):
+        return claim.id
+    address = free_address(tx, ServiceAddress, installation_of(tx).service_range)
+    return tx.put(ServiceAddress(id=address, owner=owner.key)).id

@@ -1,0 +1,1 @@
+"""Cloud-wide reconcilers. They change records, and never a host."""

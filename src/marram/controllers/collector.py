@@ -1,0 +1,29 @@
+"""Deletes records in dependency order: what a record owns, then the record once it is unused."""
+
+from marram.cloud.database import Database
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.transaction import Transaction
+from marram.reconcile.queue import SETTLED, Outcome
+
+
+def collector(database: Database) -> Reconciler:
+    return Reconciler(
+        "collector", None, lambda key: database.transact(lambda tx: _collect(tx, key))
+    )
+
+
+def _collect(tx: Transaction, key: str) -> Outcome:
+    record = tx.by_key(key)
+    if record is None:
+        return SETTLED
+    if not record.deleting:
+        if record.owner is None:
+            return SETTLED
+        owner = tx.by_key(record.owner)
+        if owner is not None and not owner.deleting:
+            return SETTLED
+        record = tx.update(record, deleting=True)
+    if blockers := tx.dependants(record):
+        return Outcome("the removal of " + ", ".join(blocker.key for blocker in blockers))
+    tx.delete(record)
+    return SETTLED

@@ -1,0 +1,1 @@
+"""Wires the other packages into one process."""

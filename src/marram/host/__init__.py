@@ -1,0 +1,1 @@
+"""Makes this host match the records, and records what it observes."""

@@ -1,0 +1,1 @@
+"""The cache of downloads, and the node image built from them."""

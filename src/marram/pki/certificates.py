@@ -1,0 +1,133 @@
+"""Certificate authorities and their certificates. Keys are ECDSA P-256, which are quick to make."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Address, IPv4Network, IPv6Network
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+AUTHORITY_LIFETIME = timedelta(days=3650)
+CERTIFICATE_LIFETIME = timedelta(days=365)
+CLOCK_SKEW = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A certificate and its private key, in PEM."""
+
+    certificate: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Kubernetes reads `name` as the user and `groups` as its groups."""
+
+    name: str
+    groups: tuple[str, ...] = ()
+    dns_names: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    """With a DNS name or an address, the certificate is a server's as well as a client's."""
+
+
+def new_key() -> str:
+    return _key_pem(ec.generate_private_key(ec.SECP256R1()))
+
+
+def new_authority(name: str, only_domain: str | None = None) -> Identity:
+    """With `only_domain`, clients accept its certificates for no other name, and for no address."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = _name(name)
+    builder = (
+        _builder(subject, subject, key.public_key(), AUTHORITY_LIFETIME)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_key_usage(signs_certificates=True), critical=True)
+    )
+    if only_domain:
+        addresses = [x509.IPAddress(IPv4Network("0.0.0.0/0")), x509.IPAddress(IPv6Network("::/0"))]
+        constraints = x509.NameConstraints([x509.DNSName(only_domain)], addresses)
+        builder = builder.add_extension(constraints, critical=True)
+    return Identity(_signed(builder, key), _key_pem(key))
+
+
+def issue(authority: Identity, subject: Subject) -> Identity:
+    key = ec.generate_private_key(ec.SECP256R1())
+    return Identity(_certify(authority, subject, key.public_key()), _key_pem(key))
+
+
+def sign_request(authority: Identity, subject: Subject, request_pem: str) -> str:
+    """Certify the key in a signing request as `subject`, whatever names the request asks for."""
+    try:
+        request = x509.load_pem_x509_csr(request_pem.encode())
+        key = request.public_key()
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise ValueError("The signing request is not valid PEM for a known key type.") from error
+    if not isinstance(key, ec.EllipticCurvePublicKey) or not request.is_signature_valid:
+        raise ValueError("The signing request must be signed by its own ECDSA key.")
+    return _certify(authority, subject, key)
+
+
+def _certify(authority: Identity, subject: Subject, key: ec.EllipticCurvePublicKey) -> str:
+    signer = serialization.load_pem_private_key(authority.key.encode(), None)
+    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+    issuer = x509.load_pem_x509_certificate(authority.certificate.encode()).subject
+    names: list[x509.GeneralName] = [x509.DNSName(name) for name in subject.dns_names]
+    names += [x509.IPAddress(IPv4Address(address)) for address in subject.addresses]
+    purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
+    builder = (
+        _builder(_name(subject.name, subject.groups), issuer, key, CERTIFICATE_LIFETIME)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(_key_usage(signs_certificates=False), critical=True)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    if names:
+        purposes.append(ExtendedKeyUsageOID.SERVER_AUTH)
+        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+    return _signed(builder.add_extension(x509.ExtendedKeyUsage(purposes), critical=False), signer)
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        issuer, subject, key, x509.random_serial_number(), now - CLOCK_SKEW, now + lifetime
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+
+
+def _name(common_name: str, groups: Iterable[str] = ()) -> x509.Name:
+    organizations = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in groups]
+    return x509.Name([*organizations, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=signs_certificates,
+        crl_sign=signs_certificates,
+        encipher_only=False,
+        decipher_only=False,
+    )
+
+
+def _signed(builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> str:
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> str:
+    return key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    ).decode()

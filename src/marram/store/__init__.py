@@ -1,0 +1,1 @@
+"""Durable transactions on small values, with one global revision."""

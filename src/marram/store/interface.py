@@ -1,0 +1,67 @@
+"""The five operations. They keep to what etcd can do, so that either engine can serve them."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+MAX_TRANSACTION_KEYS = 4096
+MAX_VALUE_BYTES = 1024 * 1024
+ABSENT = 0
+"""The revision of a key that does not exist."""
+
+
+class StoreError(Exception):
+    """The store could not do what was asked, and changed nothing."""
+
+
+class Conflict(StoreError):
+    """A compared key has moved on: the caller lost a race, and should read again."""
+
+
+class Compacted(StoreError):
+    """A watch asked for history that is gone: list again, then watch from there."""
+
+
+class TooLarge(StoreError):
+    """A transaction is past the limits above."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: str
+    value: bytes
+    revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    revision: int
+    entries: list[Entry]
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    revision: int
+    writes: Mapping[str, bytes | None]
+
+
+class Store(Protocol):
+    async def get(self, key: str) -> Entry | None: ...
+
+    async def list(self, prefix: str) -> Listing:
+        """Every entry under `prefix` at one revision, in key order."""
+
+    async def transact(self, expect: Mapping[str, int], writes: Mapping[str, bytes | None]) -> int:
+        """Write all or nothing (None deletes), if each expected key is at its revision.
+
+        Returns the new revision once the write is on disk.
+        """
+
+    def watch(self, after: int) -> AsyncIterator[Commit]:
+        """Every commit later than `after`, in order."""
+
+    async def lease(self, key: str, holder: str, seconds: float) -> int | None:
+        """Take or renew `key`, which is deleted unless renewed in time.
+
+        Returns the revision that the holder's writes should expect, or None if another holds it.
+        """

@@ -1,0 +1,203 @@
+"""The embedded store. Transactions that arrive during one fsync share the next."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from marram.store.interface import (
+    ABSENT,
+    MAX_TRANSACTION_KEYS,
+    MAX_VALUE_BYTES,
+    Commit,
+    Compacted,
+    Conflict,
+    Entry,
+    Listing,
+    StoreError,
+    TooLarge,
+)
+
+FORMAT_VERSION = 1
+HISTORY = 4096
+LEASES = "leases/"
+
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL);
+CREATE TABLE head (revision INTEGER NOT NULL);
+INSERT INTO head VALUES (0);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    expect: Mapping[str, int]
+    writes: Mapping[str, bytes | None]
+    answer: asyncio.Future[int]
+
+
+class SqliteStore:
+    """A `Store` for one process. Leases end with that process."""
+
+    def __init__(self, path: Path) -> None:
+        self._db, self._revision = _open(path)
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._proposals: list[Proposal] = []
+        self._committer: asyncio.Task[None] | None = None
+        self._history: deque[Commit] = deque(maxlen=HISTORY)
+        self._advanced = asyncio.Event()
+        self._expiries: dict[str, asyncio.Task[None]] = {}
+
+    async def get(self, key: str) -> Entry | None:
+        query = "SELECT key, value, revision FROM entries WHERE key = ?"
+        row = await self._run(lambda: self._db.execute(query, (key,)).fetchone())
+        return Entry(*row) if row else None
+
+    async def list(self, prefix: str) -> Listing:
+        def read() -> Listing:
+            rows = self._db.execute(
+                "SELECT key, value, revision FROM entries WHERE key >= ? AND key < ? ORDER BY key",
+                (prefix, prefix + "\U0010ffff"),
+            )
+            return Listing(_head(self._db), [Entry(*row) for row in rows])
+
+        return await self._run(read)
+
+    async def transact(self, expect: Mapping[str, int], writes: Mapping[str, bytes | None]) -> int:
+        if max(len(expect), len(writes)) > MAX_TRANSACTION_KEYS:
+            raise TooLarge(f"A transaction may touch at most {MAX_TRANSACTION_KEYS} keys.")
+        for key, value in writes.items():
+            if value is not None and len(value) > MAX_VALUE_BYTES:
+                raise TooLarge(f"{key} would be larger than {MAX_VALUE_BYTES} bytes.")
+        proposal = Proposal(expect, writes, asyncio.get_running_loop().create_future())
+        self._proposals.append(proposal)
+        if self._committer is None or self._committer.done():
+            self._committer = asyncio.create_task(self._commit_proposals())
+        return await asyncio.shield(proposal.answer)
+
+    async def watch(self, after: int) -> AsyncIterator[Commit]:
+        while True:
+            while (behind := self._revision - after) > 0:
+                if behind > len(self._history):
+                    raise Compacted(f"Revision {after} is older than the history that is kept.")
+                after += 1
+                yield self._history[-behind]
+            await self._advanced.wait()
+
+    async def lease(self, key: str, holder: str, seconds: float) -> int | None:
+        if not key.startswith(LEASES):
+            raise ValueError(f"A lease's key starts with {LEASES}, unlike {key}.")
+        entry = await self.get(key)
+        if entry is None:
+            try:
+                revision = await self.transact({key: ABSENT}, {key: holder.encode()})
+            except Conflict:
+                return None
+        elif entry.value == holder.encode():
+            revision = entry.revision
+        else:
+            return None
+        if key in self._expiries:
+            self._expiries[key].cancel()
+        self._expiries[key] = asyncio.create_task(self._expire(key, revision, seconds))
+        return revision
+
+    async def close(self) -> None:
+        for expiry in self._expiries.values():
+            expiry.cancel()
+        if self._committer is not None:
+            await self._committer
+        await self._run(self._db.close)
+        self._thread.shutdown()
+
+    async def _expire(self, key: str, revision: int, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        with suppress(Conflict):
+            await self.transact({key: revision}, {key: None})
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except sqlite3.Error as error:
+            raise StoreError(f"The store failed: {error}.") from error
+
+    async def _commit_proposals(self) -> None:
+        while self._proposals:
+            batch, self._proposals = self._proposals, []
+            results: Sequence[Commit | StoreError]
+            try:
+                results = await self._run(lambda: self._write(batch))  # noqa: B023
+            except StoreError as error:
+                results = [error] * len(batch)
+            for proposal, result in zip(batch, results, strict=True):
+                if isinstance(result, StoreError):
+                    proposal.answer.set_exception(result)
+                else:
+                    self._history.append(result)
+                    self._revision = result.revision
+                    proposal.answer.set_result(result.revision)
+            self._advanced.set()
+            self._advanced = asyncio.Event()
+
+    def _write(self, batch: Sequence[Proposal]) -> Sequence[Commit | StoreError]:
+        results: list[Commit | StoreError] = []
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            revision = _head(self._db)
+            for proposal in batch:
+                if moved := self._first_moved(proposal.expect):
+                    results.append(Conflict(f"{moved} has changed."))
+                    continue
+                revision += 1
+                for key, value in proposal.writes.items():
+                    if value is None:
+                        self._db.execute("DELETE FROM entries WHERE key = ?", (key,))
+                    else:
+                        self._db.execute(
+                            "REPLACE INTO entries VALUES (?, ?, ?)", (key, value, revision)
+                        )
+                results.append(Commit(revision, proposal.writes))
+            self._db.execute("UPDATE head SET revision = ?", (revision,))
+        return results
+
+    def _first_moved(self, expect: Mapping[str, int]) -> str | None:
+        for key, revision in expect.items():
+            row = self._db.execute("SELECT revision FROM entries WHERE key = ?", (key,)).fetchone()
+            if (row[0] if row else ABSENT) != revision:
+                return key
+        return None
+
+
+def _head(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT revision FROM head").fetchone()[0])
+
+
+def _open(path: Path) -> tuple[sqlite3.Connection, int]:
+    try:
+        path.touch(0o600)
+        db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            db.close()
+            raise StoreError(
+                f"{path} has format {version}, and this Marram reads up to format "
+                f"{FORMAT_VERSION}. Use the newer Marram that wrote it."
+            )
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        if version == 0:
+            db.executescript(SCHEMA)
+        db.execute("DELETE FROM entries WHERE key GLOB ?", (LEASES + "*",))
+        return db, _head(db)
+    except sqlite3.Error as error:
+        raise StoreError(f"{path} cannot be opened: {error}.") from error

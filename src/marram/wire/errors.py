@@ -1,0 +1,14 @@
+"""The one exception that becomes an AWS error response."""
+
+
+class AwsError(Exception):
+    """A refusal, with AWS's code and a message that names the object, the value and the cause.
+
+    Without a `status`, the service's model decides it, and 400 is the default.
+    """
+
+    def __init__(self, code: str, message: str, status: int | None = None) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+        self.message = message
+        self.status = status
