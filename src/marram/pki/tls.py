@@ -16,7 +16,7 @@ def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLCon
 
 def _presenting(identity: Identity, context: ssl.SSLContext) -> ssl.SSLContext:
     # OpenSSL loads keys only from files, and this one never reaches a disk.
-    with open(os.memfd_create("identity"), "w") as file:
+    with os.fdopen(os.memfd_create("identity"), "w") as file:
         file.write(identity.certificate + identity.key)
         file.flush()
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

@@ -45,8 +45,10 @@ class WorkQueue:
 
     async def close(self) -> None:
         self._closed = True
-        for pending in (*self._timers.values(), *self._passes.values()):
-            pending.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
+        for task in self._passes.values():
+            task.cancel()
         await asyncio.gather(*self._passes.values(), return_exceptions=True)
 
     async def _work(self, key: str) -> None:
