@@ -1,0 +1,64 @@
+"""AWS's wildcards, in which `*` is any run of characters and `?` is any one."""
+
+from collections.abc import Sequence
+from enum import Enum
+from functools import lru_cache
+
+
+class Wildcard(Enum):
+    RUN = "*"
+    ONE = "?"
+
+
+Token = str | Wildcard
+"""A wildcard, or one character that stands for itself, which may be `*` or `?`."""
+
+_WILDCARDS = {wildcard.value: wildcard for wildcard in Wildcard}
+
+
+class Pattern:
+    """Reads a text once and never backtracks, so no pattern can stall the service.
+
+    Bit n of a state is set while the text so far matches the first n places of the pattern.
+    """
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._steps: dict[str, int] = {}
+        self._any_step = 0
+        self._runs = 0
+        place = 1
+        for token in tokens:
+            if token is Wildcard.RUN:
+                self._runs |= place
+                continue
+            if token is Wildcard.ONE:
+                self._any_step |= place
+            else:
+                self._steps[token] = self._steps.get(token, 0) | place
+            place <<= 1
+        self._end = place
+
+    def matches(self, text: str) -> bool:
+        state = 1
+        for character in text:
+            stepping = state & (self._steps.get(character, 0) | self._any_step)
+            state = stepping << 1 | state & self._runs
+            if not state:
+                return False
+        return bool(state & self._end)
+
+
+def tokenize(pattern: str) -> list[Token]:
+    return [_WILDCARDS.get(character, character) for character in pattern]
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Whether the whole text matches. Case counts."""
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == text
+    return pattern == "*" or _compile(pattern).matches(text)
+
+
+@lru_cache(maxsize=1024)
+def _compile(pattern: str) -> Pattern:
+    return Pattern(tokenize(pattern))
