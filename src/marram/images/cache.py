@@ -1,0 +1,95 @@
+"""The folder of built layers, which installations may share. Nothing here downloads.
+
+A layer is built aside and renamed into place, so one that exists is whole and never changes.
+"""
+
+import fcntl
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from marram.images.errors import NotCached
+from marram.images.guest import build_guest, guest_recipe
+from marram.images.recipes import DEBIAN, KUBERNETES, RUNC, SYSTEM, Recipe
+from marram.images.releases import DEFAULT_MINOR
+
+__all__ = ["Cache", "NotCached"]
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+
+    def minors(self) -> list[str]:
+        """The Kubernetes versions that can run now, oldest first."""
+        if not all(map(self.has, (DEBIAN, SYSTEM, RUNC))):
+            return []
+        return [minor for minor, recipe in KUBERNETES.items() if self.has(recipe)]
+
+    def layers(self, minor: str | None) -> tuple[Path, ...]:
+        """A machine's overlay lower folders, top first. With no version it has no Kubernetes."""
+        recipes = [SYSTEM, DEBIAN] if minor is None else [KUBERNETES[minor], SYSTEM, DEBIAN]
+        lower = [self._require(recipe, minor or DEFAULT_MINOR) for recipe in recipes]
+        self.add(guest_recipe(), lambda root: build_guest(root, self.tree(DEBIAN)))
+        return (self.tree(guest_recipe()), *lower)
+
+    @property
+    def runc(self) -> Path:
+        return self._require(RUNC, DEFAULT_MINOR) / "bin/runc"
+
+    def kubectl(self, minor: str | None = None) -> Path:
+        """That version's kubectl, or the newest in the cache."""
+        minor = minor or (self.minors() or [DEFAULT_MINOR])[-1]
+        return self._require(KUBERNETES[minor], minor) / "usr/local/bin/kubectl"
+
+    def has(self, recipe: Recipe) -> bool:
+        return (self.root / recipe.folder_name).is_dir()
+
+    def tree(self, recipe: Recipe) -> Path:
+        return self.root / recipe.folder_name / "root"
+
+    def add(self, recipe: Recipe, build: Callable[[Path], None]) -> None:
+        """Has `build` fill an empty folder with the layer's files, unless the layer exists."""
+        if self.has(recipe):
+            return
+        _make_public_folder(self.root)
+        draft = self.root / f".{recipe.folder_name}.draft"
+        lock_file = self.root / f".{recipe.folder_name}.lock"
+        lock_file.touch(0o600)
+        with lock_file.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self.has(recipe):
+                return
+            shutil.rmtree(draft, ignore_errors=True)  # left by a build that was killed
+            draft.mkdir(0o700)
+            try:
+                (draft / "root").mkdir()
+                build(draft / "root")
+                _set_access(draft, recipe)
+                draft.rename(self.root / recipe.folder_name)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def _require(self, recipe: Recipe, minor: str) -> Path:
+        if not self.has(recipe):
+            raise NotCached(minor)
+        return self.tree(recipe)
+
+
+def _make_public_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_public_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+
+
+def _set_access(draft: Path, recipe: Recipe) -> None:
+    """Makes a layer readable by everyone, whatever the umask."""
+    if recipe == DEBIAN:
+        # It has setuid programs and a writable /tmp. Inside a machine they are as Debian made
+        # them, but on the host only root may enter the folder around them.
+        (draft / "root").chmod(0o755)
+        return
+    for path in [*draft.rglob("*"), draft]:
+        path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
