@@ -1,0 +1,81 @@
+"""Where one installation keeps its state."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from marram.daemon.errors import UserError
+
+
+@dataclass(frozen=True)
+class Connection:
+    endpoint: str
+    address: str
+    """What the endpoint's name stands for."""
+    region: str
+    access_key_id: str
+    secret_access_key: str
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @property
+    def settings_file(self) -> Path:
+        return self.root / "marram.toml"
+
+    @property
+    def state(self) -> Path:
+        """Root's alone: the store, its key, blobs and every sandbox."""
+        return self.root / "state"
+
+    @property
+    def client(self) -> Path:
+        """Belongs to the user who ran `sudo marram up`."""
+        return self.root / "client"
+
+    @property
+    def config(self) -> Path:
+        return self.client / "config"
+
+    @property
+    def credentials(self) -> Path:
+        return self.client / "credentials"
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.client / "kubeconfig"
+
+    @property
+    def ca_bundle(self) -> Path:
+        return self.client / "ca-bundle.pem"
+
+    @property
+    def ca_certificate(self) -> Path:
+        return self.client / "ca.pem"
+
+    @property
+    def connection_file(self) -> Path:
+        return self.client / "connection.json"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "marram.log"
+
+    @property
+    def lock(self) -> Path:
+        """Locked by whichever process may change the host: the service, or `marram down`."""
+        return self.root / "marram.lock"
+
+    def connection(self) -> Connection:
+        try:
+            return Connection(**json.loads(self.connection_file.read_text()))
+        except FileNotFoundError:
+            raise UserError(
+                f"There is no installation in {self.root}. Run `sudo marram up`."
+            ) from None
+        except PermissionError:
+            raise UserError(
+                f"{self.client} belongs to another user. Run `sudo marram up` to make it yours."
+            ) from None

@@ -1,0 +1,71 @@
+"""Settings, from `marram.toml` in the home folder. A `MARRAM_*` variable overrides each."""
+
+import os
+import tomllib
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from marram.daemon.errors import UserError
+from marram.daemon.home import Home
+
+DEFAULT_HOME = "/var/lib/marram"
+PATH_SEPARATORS = ",:\\"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    home: Home
+    cache: Path = Path("/var/cache/marram")
+    region: Annotated[str, msgspec.Meta(pattern=r"^[a-z]{2}(-[a-z]+)+-\d$")] = "us-east-1"
+    memory_mib: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """What workloads may reserve in all. The default is the host's memory."""
+    reserved_fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.125
+    """The part of its type's memory that a container machine reserves."""
+    public_cidr: IPv4Network | None = None
+    """Read at the first start. The default is a free /20 of 198.18.0.0/15."""
+
+
+def load_home() -> Home:
+    return Home(Path(os.environ.get("MARRAM_HOME") or DEFAULT_HOME).resolve())
+
+
+def load_settings() -> Settings:
+    home = load_home()
+    values = _read(home.settings_file)
+    if "home" in values:
+        raise UserError(f"{home.settings_file} cannot set `home`. Set MARRAM_HOME instead.")
+    sources = dict.fromkeys(values, str(home.settings_file))
+    for name in Settings.__struct_fields__:
+        variable = f"MARRAM_{name.upper()}"
+        if name != "home" and os.environ.get(variable):
+            values[name], sources[name] = os.environ[variable], variable
+    for name, value in values.items():
+        try:
+            _convert(home, {name: value})
+        except msgspec.ValidationError as error:
+            raise UserError(f"{sources[name]}: {name} = {value!r} is not valid. {error}") from None
+    settings = _convert(home, values)
+    for path in (home.root, settings.cache):
+        if set(str(path)) & set(PATH_SEPARATORS):
+            raise UserError(f"{path} has one of `{PATH_SEPARATORS}`, which overlay mounts reserve.")
+    return settings
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
+
+
+def _convert(home: Home, values: dict[str, Any]) -> Settings:
+    def decode(kind: type, value: Any) -> Any:
+        if kind is Path:
+            return (home.root / Path(value).expanduser()).resolve()
+        return value if isinstance(value, kind) else kind(str(value))
+
+    return msgspec.convert(values | {"home": home}, Settings, strict=False, dec_hook=decode)

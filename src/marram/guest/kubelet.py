@@ -1,0 +1,68 @@
+"""What containerd and the kubelet are told."""
+
+from typing import Any
+
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+CA_FILE = "/etc/kubernetes/pki/ca.crt"
+KEY_FILE = "/etc/kubernetes/pki/kubelet.key"
+CERTIFICATE_FILE = "/etc/kubernetes/pki/kubelet.crt"
+CONFIG_FILE = "/etc/kubernetes/kubelet/config.json"
+KUBECONFIG_FILE = "/var/lib/kubelet/kubeconfig"
+
+IMPORT_IMAGES = ["ctr", "--namespace=k8s.io", "images", "import", "/usr/share/marram/images.tar"]
+
+CONTAINERD_CONFIG = """\
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "marram.internal/pause:1"
+# A machine may lack the right to lower scores, and must not load profiles into the host's kernel.
+restrict_oom_score_adj = true
+disable_apparmor = true
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "/opt/cni/bin"
+conf_dir = "/etc/cni/net.d"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+privileged_without_host_devices = true
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d"
+"""
+
+
+def kubelet_config(cluster_dns: str, max_pods: int, provider_id: str) -> dict[str, Any]:
+    return {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"x509": {"clientCAFile": CA_FILE}, "webhook": {"enabled": False}},
+        "tlsCertFile": CERTIFICATE_FILE,
+        "tlsPrivateKeyFile": KEY_FILE,
+        "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
+        "clusterDNS": [cluster_dns],
+        "clusterDomain": "cluster.local",
+        "maxPods": max_pods,
+        "providerID": provider_id,
+        "cgroupDriver": "cgroupfs",
+        "failSwapOn": False,
+        "serializeImagePulls": False,
+        # kube-proxy runs on nftables, and has no use for these.
+        "makeIPTablesUtilChains": False,
+        # The disk is the host's: evicting pods would not free it, and the built-in images cannot
+        # be pulled again.
+        "evictionHard": {"memory.available": "100Mi"},
+        "imageGCHighThresholdPercent": 100,
+    }
+
+
+def kubelet_command(name: str, address: str, labels: dict[str, str]) -> list[str]:
+    return [
+        "kubelet",
+        f"--config={CONFIG_FILE}",
+        f"--kubeconfig={KUBECONFIG_FILE}",
+        f"--hostname-override={name}",
+        f"--node-ip={address}",
+        "--node-labels=" + ",".join(f"{key}={value}" for key, value in labels.items()),
+    ]

@@ -1,0 +1,45 @@
+"""A machine's init: runs user data, and becomes a node if that names a cluster."""
+
+import subprocess
+from pathlib import Path
+
+from marram.guest import kernel, user_data
+from marram.guest.console import complain, say
+from marram.guest.metadata import Metadata, persistently
+from marram.guest.node import become_node
+from marram.guest.supervisor import Supervisor
+
+SCRIPTS = Path("/var/lib/marram/scripts")
+
+
+def run_scripts_once(scripts: list[bytes]) -> None:
+    """As with cloud-init, scripts run on an instance's first boot only."""
+    if SCRIPTS.exists():
+        return
+    SCRIPTS.mkdir(parents=True)
+    for number, script in enumerate(scripts, 1):
+        path = SCRIPTS / f"part-{number:03}"
+        path.write_bytes(script)
+        path.chmod(0o700)
+        try:
+            subprocess.run([path], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            complain(f"user data script {number} failed: {error}")
+
+
+def main() -> None:
+    say("booting")
+    kernel.prepare()
+    supervisor = Supervisor()
+    data = user_data.parse(persistently("read metadata", lambda: Metadata().optional("user-data")))
+    for problem in data.problems:
+        complain(problem)
+    run_scripts_once(data.scripts)
+    if data.cluster:
+        become_node(supervisor, data.cluster, data)
+    say("ready")
+    supervisor.run_forever()
+
+
+if __name__ == "__main__":
+    main()

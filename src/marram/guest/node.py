@@ -1,0 +1,87 @@
+"""Turns a machine into a node of a cluster."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from marram.guest import kubelet, pod_network
+from marram.guest.console import complain, say
+from marram.guest.joining import JoinAnswer, join, new_signing_request
+from marram.guest.kernel import inotify_is_exhausted
+from marram.guest.kubeconfig import kubeconfig
+from marram.guest.metadata import Metadata, persistently
+from marram.guest.supervisor import Supervisor, wait_until
+from marram.guest.user_data import UserData
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    address: str
+    provider_id: str
+    labels: dict[str, str]
+
+
+def become_node(supervisor: Supervisor, cluster: str, data: UserData) -> None:
+    if inotify_is_exhausted():
+        # containerd would start without its CRI plugin, and only warn.
+        complain("the host has no inotify instances left: raise fs.inotify.max_user_instances")
+        wait_until(lambda: not inotify_is_exhausted())
+    _write("/etc/containerd/config.toml", kubelet.CONTAINERD_CONFIG)
+    supervisor.start("containerd", ["containerd"])
+
+    facts = persistently("read metadata", _read_facts)
+    Path(kubelet.KEY_FILE).parent.mkdir(parents=True, exist_ok=True)
+    signing_request = new_signing_request(Path(kubelet.KEY_FILE))
+    answer = persistently(f"join cluster {cluster}", lambda: join(cluster, signing_request))
+    say(f"joined cluster {cluster} as {facts.name}")
+    pod_network.configure(answer, facts.address)
+    _configure_kubelet(answer, facts, data)
+
+    wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
+    persistently("import the built-in images", _import_images)
+    command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
+    supervisor.start("kubelet", command + data.kubelet_flags)
+
+
+def _read_facts() -> Facts:
+    metadata = Metadata()
+    zone = metadata.text("placement/availability-zone")
+    return Facts(
+        name=metadata.text("local-hostname"),
+        address=metadata.text("local-ipv4"),
+        provider_id=f"aws:///{zone}/{metadata.text('instance-id')}",
+        labels={
+            "topology.kubernetes.io/region": metadata.text("placement/region"),
+            "topology.kubernetes.io/zone": zone,
+            "node.kubernetes.io/instance-type": metadata.text("instance-type"),
+        },
+    )
+
+
+def _configure_kubelet(answer: JoinAnswer, facts: Facts, data: UserData) -> None:
+    max_pods = pod_network.max_pods(answer)
+    config = kubelet.kubelet_config(answer["cluster_dns"], max_pods, facts.provider_id)
+    _write(kubelet.CONFIG_FILE, json.dumps(config | data.kubelet_config, indent=2, default=str))
+    _write(kubelet.CA_FILE, answer["ca_certificate"])
+    _write(kubelet.CERTIFICATE_FILE, answer["certificate"])
+    _write(
+        kubelet.KUBECONFIG_FILE,
+        kubeconfig(
+            {"server": answer["server"], "certificate-authority": kubelet.CA_FILE},
+            {"client-certificate": kubelet.CERTIFICATE_FILE, "client-key": kubelet.KEY_FILE},
+        ),
+    )
+
+
+def _import_images() -> None:
+    result = subprocess.run(kubelet.IMPORT_IMAGES, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise OSError(result.stderr.strip())
+
+
+def _write(name: str, text: str) -> None:
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)

@@ -1,0 +1,74 @@
+"""Gives pods the addresses that the node's interface holds in the VPC."""
+
+import json
+import subprocess
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from marram.guest.joining import JoinAnswer
+
+PREPARED = Path("/etc/marram/cni.conflist")
+ACTIVE = Path("/etc/cni/net.d/10-vpc.conflist")
+MOST_PODS = 110
+HOST_NETWORK_PODS = 2
+
+
+def max_pods(answer: JoinAnswer) -> int:
+    addresses = sum(IPv4Network(cidr).num_addresses for cidr in answer["pod_cidrs"])
+    return min(addresses + HOST_NETWORK_PODS, MOST_PODS)
+
+
+def cni_config(answer: JoinAnswer, node_address: str) -> str:
+    ranges = [
+        {
+            "subnet": answer["subnet_cidr"],
+            "rangeStart": str(block[0]),
+            "rangeEnd": str(block[-1]),
+            "gateway": node_address,
+        }
+        for block in map(IPv4Network, answer["pod_cidrs"])
+    ]
+    ipam = {
+        "type": "host-local",
+        "ranges": [ranges],
+        "routes": [{"dst": "0.0.0.0/0"}],
+        # No pod survives a reboot, so neither should its lease.
+        "dataDir": "/run/cni-ipam",
+    }
+    plugins = [
+        {"type": "ptp", "ipam": ipam},
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+    ]
+    return json.dumps({"cniVersion": "1.0.0", "name": "vpc", "plugins": plugins})
+
+
+def firewall(answer: JoinAnswer, node_address: str) -> str:
+    """Traffic that leaves the VPC takes the node's address.
+
+    A Service that kube-proxy has not yet taken up is refused at once: conntrack would otherwise
+    remember the miss, and the client would hang after the rules had come.
+    """
+    return f"""
+    table ip marram {{
+        chain leaving {{
+            type nat hook postrouting priority srcnat + 1
+            oifname eth0 ip daddr != {{ {", ".join(answer["vpc_cidrs"])} }} snat to {node_address}
+        }}
+        chain unknown_services {{
+            type filter hook forward priority filter + 1
+            ip daddr {answer["service_cidr"]} reject
+        }}
+    }}
+    """
+
+
+def configure(answer: JoinAnswer, node_address: str) -> None:
+    config = cni_config(answer, node_address)
+    for path in (PREPARED, ACTIVE):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    PREPARED.write_text(config)
+    if answer["cni"]:
+        # The add-on's pod would do this too, but the kubelet looks only every five seconds.
+        ACTIVE.write_text(config)
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    subprocess.run(["nft", "-f", "-"], input=firewall(answer, node_address), text=True, check=True)

@@ -1,0 +1,84 @@
+"""Keeps programs running with no help from the Marram service, and stops them in order."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from marram.guest.console import complain, say
+
+LOGS = Path("/var/log")
+MAX_LOG_BYTES = 16 * 1024 * 1024
+LONGEST_RESTART_DELAY = 10.0
+STOP_SECONDS = 2.0
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    delay = 0.01
+    while not condition():
+        time.sleep(delay)
+        delay = min(delay * 1.02, 1.0)
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._stopping = False
+        LOGS.mkdir(parents=True, exist_ok=True)
+        signal.signal(signal.SIGTERM, lambda *_: self._stop())
+
+    def start(self, name: str, command: Sequence[str]) -> None:
+        threading.Thread(target=self._keep, args=(name, command), daemon=True).start()
+
+    def run_forever(self) -> NoReturn:
+        while True:
+            time.sleep(60)
+            for name in list(self._processes):
+                _rotate(LOGS / f"{name}.log")
+
+    def _keep(self, name: str, command: Sequence[str]) -> None:
+        log = LOGS / f"{name}.log"
+        delay = 0.1
+        while not self._stopping:
+            started = time.monotonic()
+            with log.open("ab") as output:
+                process = subprocess.Popen(command, stdout=output, stderr=output)
+            self._processes[name] = process
+            say(f"{name} started")
+            status = process.wait()
+            if self._stopping:
+                return
+            complain(f"{name} exited with status {status}: {_last_line(log)}")
+            ran_well = time.monotonic() - started > LONGEST_RESTART_DELAY
+            delay = 0.1 if ran_well else min(delay * 2, LONGEST_RESTART_DELAY)
+            time.sleep(delay)
+
+    def _stop(self) -> NoReturn:
+        """Whatever still runs afterwards goes with the pid namespace."""
+        self._stopping = True
+        for process in reversed(list(self._processes.values())):
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_SECONDS)
+        say("stopped")
+        os._exit(0)
+
+
+def _last_line(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 1000))
+        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _rotate(log: Path) -> None:
+    # A log that was deleted, or a full disk, must not take the machine down.
+    with suppress(OSError):
+        if log.stat().st_size > MAX_LOG_BYTES:
+            shutil.copyfile(log, log.with_suffix(".log.1"))
+            os.truncate(log, 0)
