@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from marram.cloud.record import Record
+from marram.cloud.record import Record, now
 
 
 class Vpc(Record, frozen=True, kw_only=True):
@@ -17,6 +17,14 @@ class Vpc(Record, frozen=True, kw_only=True):
     is_default: bool = False
     dns_support: bool = True
     dns_hostnames: bool = False
+
+
+class NetworkAcl(Record, frozen=True, kw_only=True):
+    """A VPC's default one, which serves all its subnets and allows everything."""
+
+    kind = "network-acl"
+
+    vpc_id: str
 
 
 class Subnet(Record, frozen=True, kw_only=True):
@@ -159,11 +167,21 @@ class Instance(Record, frozen=True, kw_only=True):
     desired: Literal["running", "stopped", "terminated"] = "running"
     starts: int = 1
     reboots: int = 0
+    started: datetime = msgspec.field(default_factory=now)
+    """When it was last asked to start."""
+    public_ip: bool = False
+    """Whether it gets a public address at each start."""
+    reservation_id: str = ""
+    launch_index: int = 0
+    group_key: str | None = None
+    """The key of its Auto Scaling group."""
     terminated: datetime | None = None
     """Set once its machine is gone. The record stays a while for DescribeInstances."""
 
     def uses(self) -> Iterable[str]:
-        return [] if self.terminated else [NetworkInterface.key_of(self.interface_id)]
+        if self.terminated:
+            return []
+        return filter(None, [NetworkInterface.key_of(self.interface_id), self.group_key])
 
 
 class Machine(Record, frozen=True, kw_only=True):

@@ -1,0 +1,145 @@
+"""An instance's life. Calls change what is desired, and its state follows from its machine."""
+
+from typing import Literal
+
+import msgspec
+
+from marram.cloud.ec2.address_pool import AddressPool
+from marram.cloud.ec2.instance_types import instance_type_named
+from marram.cloud.ec2.interfaces import draft_interface
+from marram.cloud.ec2.public_addresses import new_public_address, release_public_addresses
+from marram.cloud.ec2.records import Instance, Machine, MetadataOptions, NetworkInterface, Subnet
+from marram.cloud.ec2.zones import private_dns_name
+from marram.cloud.placement import NoCapacity, place_machine
+from marram.cloud.record import new_id, now
+from marram.cloud.transaction import Transaction
+from marram.images.releases import RELEASES, Release
+from marram.wire.errors import AwsError
+
+State = Literal["pending", "running", "stopping", "stopped", "shutting-down", "terminated"]
+
+
+class LaunchSpec(msgspec.Struct, frozen=True, kw_only=True):
+    image_id: str
+    instance_type: str
+    group_ids: tuple[str, ...] = ()
+    user_data: bytes = b""
+    instance_profile_id: str | None = None
+    metadata: MetadataOptions = MetadataOptions()
+    tags: dict[str, str] = {}
+    public_ip: bool | None = None
+    """None leaves it to the subnet."""
+
+
+def release_of(image_id: str) -> Release:
+    for release in RELEASES.values():
+        if release.image_id == image_id:
+            return release
+    code = "InvalidAMIID.NotFound" if image_id.startswith("ami-") else "InvalidAMIID.Malformed"
+    raise AwsError(code, f"The image '{image_id}' does not exist. DescribeImages lists Marram's.")
+
+
+def launch(
+    tx: Transaction,
+    subnet: Subnet,
+    spec: LaunchSpec,
+    *,
+    group_key: str | None = None,
+    address: str | None = None,
+    interface: NetworkInterface | None = None,
+) -> Instance:
+    """A new instance, on a free `interface` or on its own. If this raises, it wrote nothing."""
+    size = instance_type_named(spec.instance_type)
+    id = new_id("i")
+    key = Instance.key_of(id)
+    if interface is None:
+        draft = draft_interface(tx, subnet, spec.group_ids, address or _fresh_address(tx, subnet))
+        interface = msgspec.structs.replace(draft, owner=key)
+    instance = Instance(
+        id=id,
+        account=subnet.account,
+        region=subnet.region,
+        tags=spec.tags,
+        image_id=spec.image_id,
+        kubernetes=release_of(spec.image_id).minor,
+        host_id=_host_for(tx, size.name, size.memory_mib),
+        instance_type=size.name,
+        cpus=size.cpus,
+        memory_mib=size.memory_mib,
+        zone=subnet.zone,
+        interface_id=interface.id,
+        hostname=private_dns_name(subnet.region, interface.address),
+        user_data=spec.user_data,
+        instance_profile_id=spec.instance_profile_id,
+        metadata=spec.metadata,
+        public_ip=subnet.map_public_ip if spec.public_ip is None else spec.public_ip,
+        reservation_id=new_id("r"),
+        group_key=group_key,
+    )
+    if instance.public_ip:
+        new_public_address(tx, instance, interface.id)
+    tx.update(interface, attached_to=key)
+    return tx.put(instance)
+
+
+def instance_state(tx: Transaction, instance: Instance) -> State:
+    if instance.desired == "terminated":
+        return "terminated" if instance.terminated else "shutting-down"
+    machine = tx.get(Machine, instance.id)
+    if machine and (machine.state, machine.starts) == (instance.desired, instance.starts):
+        return instance.desired
+    return "pending" if instance.desired == "running" else "stopping"
+
+
+def require_state(tx: Transaction, instance: Instance, action: str, *states: State) -> None:
+    state = instance_state(tx, instance)
+    if state not in states:
+        raise AwsError(
+            "IncorrectInstanceState",
+            f"The instance '{instance.id}' is {state}, and must be {' or '.join(states)} "
+            f"to {action}.",
+        )
+
+
+def stop(tx: Transaction, instance: Instance) -> Instance:
+    require_state(tx, instance, "stop", "pending", "running", "stopping", "stopped")
+    return tx.update(instance, desired="stopped")
+
+
+def start(tx: Transaction, instance: Instance) -> Instance:
+    if instance.desired == "running":
+        return instance
+    require_state(tx, instance, "start", "stopped")
+    host_id = _host_for(tx, instance.instance_type, instance.memory_mib)
+    release_public_addresses(tx, instance)
+    if instance.public_ip:
+        new_public_address(tx, instance, instance.interface_id)
+    return tx.update(
+        instance, desired="running", host_id=host_id, starts=instance.starts + 1, started=now()
+    )
+
+
+def reboot(tx: Transaction, instance: Instance) -> Instance:
+    require_state(tx, instance, "reboot", "pending", "running")
+    return tx.update(instance, reboots=instance.reboots + 1)
+
+
+def terminate(tx: Transaction, instance: Instance) -> Instance:
+    return tx.update(instance, desired="terminated")
+
+
+def _host_for(tx: Transaction, instance_type: str, memory_mib: int) -> str:
+    try:
+        return place_machine(tx, memory_mib)
+    except NoCapacity as error:
+        raise AwsError(
+            "InsufficientInstanceCapacity", f"There is no capacity for a {instance_type}. {error}"
+        ) from None
+
+
+def _fresh_address(tx: Transaction, subnet: Subnet) -> str | None:
+    """A node is named for its address, so a replacement should not take its forerunner's."""
+    for address in AddressPool(tx, subnet).free_addresses():
+        if not tx.find(Instance, hostname=private_dns_name(subnet.region, address)):
+            return address
+    return None

@@ -1,0 +1,51 @@
+"""Frees what an instance holds once its machine has stopped or gone, and later forgets it."""
+
+from datetime import timedelta
+
+from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
+from marram.cloud.ec2.instances import instance_state
+from marram.cloud.ec2.public_addresses import release_public_addresses
+from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, console_blob
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
+from marram.cloud.transaction import Transaction
+from marram.reconcile.queue import SETTLED, Outcome
+
+LISTED_AFTER_TERMINATION = timedelta(hours=1)
+
+
+def instance_controller(database: Database, blobs: Blobs) -> Reconciler:
+    return Reconciler(
+        "instances", Instance, lambda id: database.transact(lambda tx: _reconcile(tx, blobs, id))
+    )
+
+
+def _reconcile(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
+    instance = tx.get(Instance, id)
+    if instance is None:
+        return SETTLED
+    if instance.terminated:
+        left = instance.terminated + LISTED_AFTER_TERMINATION - now()
+        if left > timedelta():
+            return Outcome(again_in=left.total_seconds())
+        # The console goes first, so that a crash cannot leave it without a record.
+        blobs.delete(console_blob(id))
+        tx.delete(instance)
+    elif instance.desired == "terminated":
+        if tx.get(Machine, id):
+            return Outcome("its host to remove the machine")
+        _finish_termination(tx, instance)
+    elif instance_state(tx, instance) == "stopped":
+        release_public_addresses(tx, instance)
+    return SETTLED
+
+
+def _finish_termination(tx: Transaction, instance: Instance) -> None:
+    release_public_addresses(tx, instance)
+    interface = tx.require(NetworkInterface, instance.interface_id)
+    if interface.owner == instance.key:
+        tx.delete(interface)
+    else:
+        tx.update(interface, attached_to=None)
+    tx.update(instance, terminated=now())
