@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+ARCHITECTURE = "x86_64"
 DEFAULT_MINOR = "1.34"
 _IMAGE_DATE = "20261201"
 
