@@ -16,7 +16,7 @@ Token = str | Wildcard
 _WILDCARDS = {wildcard.value: wildcard for wildcard in Wildcard}
 
 
-class Pattern:
+class _Pattern:
     """Reads a text once and never backtracks, so no pattern can stall the service.
 
     Bit n of a state is set while the text so far matches the first n places of the pattern.
@@ -56,9 +56,17 @@ def matches(pattern: str, text: str) -> bool:
     """Whether the whole text matches. Case counts."""
     if "*" not in pattern and "?" not in pattern:
         return pattern == text
+    if len(pattern) - pattern.count("*") > len(text):
+        return False
     return pattern == "*" or _compile(pattern).matches(text)
 
 
+def tokens_match(tokens: Sequence[Token], text: str) -> bool:
+    """The same, for a pattern in which some `*` or `?` stand for themselves."""
+    fits = len(tokens) - tokens.count(Wildcard.RUN) <= len(text)
+    return fits and _Pattern(tokens).matches(text)
+
+
 @lru_cache(maxsize=1024)
-def _compile(pattern: str) -> Pattern:
-    return Pattern(tokenize(pattern))
+def _compile(pattern: str) -> _Pattern:
+    return _Pattern(tokenize(pattern))

@@ -1,6 +1,7 @@
 """Who made a request."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,5 +16,7 @@ class Caller:
     """The id of the user's or the role's record."""
     access_key_id: str
     session_name: str | None = None
+    session_issued: datetime | None = None
     source_instance_id: str | None = None
     """Set when the metadata service issued the credentials."""
+    source_instance_arn: str | None = None

@@ -1,0 +1,1 @@
+"""The policy language: a strict parser and a pure evaluator, which know nothing of records."""
