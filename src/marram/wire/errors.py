@@ -12,3 +12,9 @@ class AwsError(Exception):
         self.code = code
         self.message = message
         self.status = status
+
+
+def shown(value: object) -> str:
+    """A user's value as a message quotes it: escaped, and cut short."""
+    text = repr(value)
+    return text if len(text) <= 200 else text[:200] + "..."
