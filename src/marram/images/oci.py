@@ -1,4 +1,4 @@
-"""Writes small one-layer container images as an OCI archive. The same input gives the same bytes."""
+"""Writes one-layer container images as an OCI archive. The same input gives the same bytes."""
 
 import hashlib
 import io

@@ -1,6 +1,7 @@
 """Fetches and builds what the cache lacks."""
 
 import platform
+import subprocess
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -19,15 +20,20 @@ def setup(cache: Cache, minors: Iterable[str], progress: Callable[[str], None]) 
     """Calls `progress` as it starts on each missing layer."""
     if platform.machine() != ARCHITECTURE:
         raise ImageError(
-            f"Marram's node image is for {ARCHITECTURE} only, and this host is {platform.machine()}."
+            f"The node image is for {ARCHITECTURE} only, and this host is {platform.machine()}."
         )
 
     def step(description: str, recipe: Recipe, build: Callable[[Path], None]) -> None:
+        def build_and_flush(root: Path) -> None:
+            build(root)
+            # Or a power cut could leave a layer that looks whole, and is never built again.
+            subprocess.run(["sync", "--file-system", root], check=True)
+
         if not cache.has(recipe):
             progress(description)
-            cache.add(recipe, build)
+            cache.add(recipe, build_and_flush)
 
-    step("Building Debian 13 for the nodes", DEBIAN, build_debian)
+    step("Building Debian 13 for the nodes (about a minute)", DEBIAN, build_debian)
     step("Adding CoreDNS, CNI plugins and system images", SYSTEM, partial(_build_system, cache))
     step("Fetching runc", RUNC, partial(_build_runc, cache))
     for minor in minors:
