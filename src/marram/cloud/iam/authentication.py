@@ -61,7 +61,7 @@ def _session(tx: Transaction, key_id: str, token: str) -> tuple[Caller, str]:
     caller = Caller(
         account=role.account,
         arn=role.session_arn(claims.name),
-        user_id=f"{role.id}:{claims.name}",
+        user_id=role.session_id(claims.name),
         principal_arn=role.arn,
         principal_id=role.id,
         access_key_id=key_id,

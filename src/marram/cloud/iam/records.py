@@ -50,7 +50,7 @@ class Entity(Record, frozen=True, kw_only=True):
 class Identity(Entity, frozen=True, kw_only=True):
     """An entity that policies give permissions to."""
 
-    inline_policies: dict[str, str] = {}
+    inline_policies: dict[str, str] = msgspec.field(default_factory=dict)
     """Documents by name."""
     policy_arns: tuple[str, ...] = ()
     """The managed policies that are attached to it."""
@@ -69,6 +69,9 @@ class Role(Identity, frozen=True, kw_only=True):
     """A document that names users and roles by id, so that a namesake inherits no trust."""
     description: str | None = None
     max_session_seconds: int = DEFAULT_SESSION_SECONDS
+
+    def session_id(self, session_name: str) -> str:
+        return f"{self.id}:{session_name}"
 
     def session_arn(self, session_name: str) -> str:
         return f"arn:aws:sts::{self.account}:assumed-role/{self.name}/{session_name}"

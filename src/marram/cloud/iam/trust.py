@@ -46,7 +46,7 @@ def _stored_name(tx: Transaction, account: str, name: str) -> str:
         case ["arn", _, "sts", _, owner, resource]:
             _, role_name, session = resource.split("/")
             if role := find_named(tx, Role, owner, role_name):
-                return f"{role.id}:{session}"
+                return role.session_id(session)
         case ["arn", _, _, _, owner, _]:
             if identity := tx.find(User, arn=name) or tx.find(Role, arn=name):
                 return identity.id

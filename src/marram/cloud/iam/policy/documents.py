@@ -23,6 +23,8 @@ from marram.cloud.iam.policy.variables import (
 )
 from marram.wire.errors import AwsError
 
+MAX_LENGTH = 131072
+WITHOUT_WHITE_SPACE = str.maketrans("", "", " \t\r\n")
 OLD_VERSION = "2008-10-17"
 VERSIONS = {"2012-10-17": with_variables, OLD_VERSION: without_variables}
 COMMON_ELEMENTS = ("Sid", "Effect", "Action", "NotAction", "Condition")
@@ -79,14 +81,15 @@ def account_principal(account: str) -> Principal:
 
 
 def check_size(text: str, limit: int, what: str) -> None:
-    """As on AWS, white space does not count."""
-    size = sum(map(len, text.split()))
+    """As on AWS, white space does not count toward `limit`."""
+    size = len(text.translate(WITHOUT_WHITE_SPACE))
     if size > limit:
-        raise AwsError(
-            "LimitExceeded",
-            f"{what} would have {size} characters besides white space, and the limit is {limit}.",
-            409,
-        )
+        excess = f"{size} characters besides white space, and the limit is {limit}"
+    elif len(text) > MAX_LENGTH:
+        excess = f"{len(text)} characters in all, and the limit is {MAX_LENGTH}"
+    else:
+        return
+    raise AwsError("LimitExceeded", f"{what} would have {excess}.", 409)
 
 
 @lru_cache(maxsize=512)
