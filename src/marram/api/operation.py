@@ -12,6 +12,7 @@ from marram.blobs.folder import Blobs
 from marram.cloud.iam.callers import Caller
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
+from marram.wire.model import OperationModel, Paginator, service_model
 
 Shape = dict[str, Any]
 """A structure as boto3 takes or returns it. A member that is None is left out on the wire."""
@@ -62,6 +63,14 @@ class Operation:
     defaults: Mapping[str, object]
     page_key: str | Callable[[Any], str] | None
 
+    @property
+    def model(self) -> OperationModel:
+        return service_model(self.service).operations[self.name]
+
+    @property
+    def paginator(self) -> Paginator | None:
+        return service_model(self.service).paginators.get(self.name)
+
 
 OPERATIONS: dict[tuple[str, str], Operation] = {}
 
@@ -80,7 +89,8 @@ def operation(
 
     `honours` names members that take effect, and `recorded` those that are only stored. A dotted
     path (`Placement.AvailabilityZone`) names part of a structure, or of each item of a list. Any
-    other member is refused unless it is empty, false, or equal to its entry in `defaults`.
+    other member is refused unless it is empty or equal to its entry in `defaults`, which is false
+    where there is none. So a flag that AWS takes to be true needs an entry.
     `DryRun`, idempotency tokens and paging members are the dispatcher's, and need no mention.
 
     A paged operation returns its whole list. `page_key` is the member of an item, or a function of

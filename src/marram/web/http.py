@@ -27,6 +27,8 @@ class Request(HttpRequest):
     client: str
     """The peer's IP address."""
     socket: socket.socket
+    secure: bool = False
+    """Whether it came over TLS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,4 +166,5 @@ def _request(scope: Any, body: bytes) -> Request:
         body,
         scope["client"][0] if scope["client"] else "",
         scope["state"]["socket"],
+        scope["scheme"] == "https",
     )

@@ -1,0 +1,46 @@
+"""A retry with the same token gets the first answer, and creates nothing."""
+
+import hashlib
+
+import msgspec
+
+from marram.api.operation import Call, Operation, Shape
+from marram.cloud.idempotency import Receipt
+from marram.wire.errors import AwsError, shown
+from marram.wire.model import OperationModel
+
+
+def token_member(model: OperationModel) -> str | None:
+    # EC2's model does not mark every ClientToken.
+    members = model.input.shape.members.items()
+    return next((n for n, m in members if m.idempotency_token or n == "ClientToken"), None)
+
+
+def handle_once(operation: Operation, call: Call, request: Shape) -> Shape:
+    token = request.get(token_member(operation.model) or "")
+    if not token:
+        return operation.handler(call, request)
+    id = _digest([call.account, call.region, operation.service, operation.name, token])
+    digest = _digest({name: value for name, value in request.items() if name != "DryRun"})
+    if receipt := call.tx.get(Receipt, id):
+        if receipt.parameters_digest != digest:
+            raise AwsError(
+                "IdempotentParameterMismatch",
+                f"The token {shown(token)} was used for {operation.name} with other parameters.",
+            )
+        return msgspec.msgpack.decode(receipt.result, type=Shape)
+    result = operation.handler(call, request)
+    call.tx.put(
+        Receipt(
+            id=id,
+            account=call.account,
+            region=call.region,
+            parameters_digest=digest,
+            result=msgspec.msgpack.encode(result),
+        )
+    )
+    return result
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

@@ -1,0 +1,74 @@
+"""Cuts a result into pages. A token names the last key given out, so a deletion skips nothing."""
+
+import base64
+import hashlib
+from typing import Any
+
+from marram.api.operation import Operation, Shape
+from marram.wire.errors import AwsError, shown
+
+DEFAULT_PAGE_SIZES = {"iam": 100, "eks": 100}
+"""Other services answer with everything, unless they are asked for less."""
+
+KEY_BYTES = 192
+CHECK_BYTES = 6
+
+
+def paging_members(operation: Operation) -> set[str]:
+    paginator = operation.paginator
+    return (
+        {paginator.input_token, paginator.limit_key or paginator.input_token}
+        if paginator
+        else set()
+    )
+
+
+def page(operation: Operation, request: Shape, result: Shape) -> Shape:
+    paginator = operation.paginator
+    if paginator is None:
+        return result
+    size = request.get(paginator.limit_key or "", DEFAULT_PAGE_SIZES.get(operation.service))
+    if size is not None and size < 1:
+        raise AwsError("ValidationError", f"{paginator.limit_key} is {size}, and must be positive.")
+    keys = paginator.result_key
+    member = keys if isinstance(keys, str) else keys[0]
+    items = sorted(result.get(member) or (), key=lambda item: _position(operation, item))
+    if token := request.get(paginator.input_token):
+        after = _read_token(operation, token)
+        items = [item for item in items if _position(operation, item) > after]
+    more = size is not None and len(items) > size
+    result = result | {member: items[:size]}
+    if more:
+        result[paginator.output_token] = _token(operation, _position(operation, items[size - 1]))
+    if paginator.more_results:
+        result[paginator.more_results] = more
+    return result
+
+
+def _position(operation: Operation, item: Any) -> bytes:
+    page_key = operation.page_key
+    key: str = (
+        item if page_key is None else page_key(item) if callable(page_key) else item[page_key]
+    )
+    position = key.encode()
+    # IAM allows a Marker only 320 characters, which is fewer than an ARN can have.
+    return position if len(position) < KEY_BYTES else position[:KEY_BYTES] + _check(position)
+
+
+def _token(operation: Operation, position: bytes) -> str:
+    return base64.b64encode(_check(operation.name.encode() + position) + position).decode()
+
+
+def _read_token(operation: Operation, token: str) -> bytes:
+    try:
+        position = base64.b64decode(token)[CHECK_BYTES:]
+    except ValueError:
+        position = b""
+    if token != _token(operation, position):
+        message = f"The paging token {shown(token)} did not come from {operation.name}."
+        raise AwsError("InvalidPaginationToken", message)
+    return position
+
+
+def _check(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:CHECK_BYTES]
