@@ -5,6 +5,17 @@ import sys
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
+_COMMANDS = {
+    "setup": "marram.cli.setup:setup",
+    "up": "marram.cli.service:up",
+    "serve": "marram.cli.service:serve",
+    "status": "marram.cli.service:status",
+    "down": "marram.cli.service:down",
+    "doctor": "marram.cli.doctor:doctor",
+    "env": "marram.cli.env:env",
+    "exec": "marram.cli.exec:run",
+    "cluster": "marram.cli.cluster:cluster",
+}
 _INTERRUPTED = 130
 
 
@@ -41,25 +52,18 @@ def _run(arguments: list[str]) -> None:
 
 
 def _parse_and_run(arguments: list[str]) -> None:
+    from pkgutil import resolve_name
+
     from cyclopts import App, Parameter
 
     app = App(
         name="marram",
         help="Amazon EKS on your own Linux machines.",
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=False),
         result_action="return_none",
         suppress_keyboard_interrupt=False,
     )
-    cluster = App(name="cluster", help="Create, list and delete whole clusters.")
-    app.command(cluster)
-    # Named by path, so that a command imports only its own module.
-    for name in ("up", "serve", "status", "down"):
-        app.command(f"marram.cli.service:{name}")
-    app.command("marram.cli.setup:setup")
-    app.command("marram.cli.doctor:doctor")
-    app.command("marram.cli.env:env")
-    app.command("marram.cli.exec:run", name="exec")
-    cluster.command("marram.cli.cluster:create")
-    cluster.command("marram.cli.cluster:list_clusters", name="list")
-    cluster.command("marram.cli.cluster:delete")
+    # Only help needs every command. Any other call imports just its own.
+    for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
+        app.command(resolve_name(_COMMANDS[name]), name=name)
     app(arguments)

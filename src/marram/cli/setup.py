@@ -14,7 +14,7 @@ from marram.images.releases import DEFAULT_MINOR, RELEASES
 
 def setup(
     *,
-    kubernetes: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    kubernetes: tuple[str, ...] = (),
     everything: Annotated[bool, Parameter(name="--all")] = False,
 ) -> None:
     """Fetch and build what the cache lacks.

@@ -65,7 +65,7 @@ def print_json(document: object) -> None:
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never wrapped or cut, so that grep and awk work on them."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,128 @@
+"""`marram cluster create`, `list` and `delete`."""
+
+import re
+
+from cyclopts import App
+
+from marram.cli.aws import connected
+from marram.cli.kubeconfig import add_context, remove_context
+from marram.cli.parts import eks, network, roles
+from marram.cli.parts.plan import plan_cluster
+from marram.cli.setup import ensure_cache
+from marram.cli.terminal import Progress, confirm, print_json, print_table
+from marram.daemon.errors import UserError
+from marram.daemon.settings import load_settings
+
+_NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,99}")
+_MOST_NODES = 450  # in one of EKS's node groups
+
+cluster = App(name="cluster", help="Create, list and delete whole clusters.")
+
+
+@cluster.command
+def create(
+    name: str,
+    /,
+    *,
+    nodes: int | None = None,
+    kubernetes: str | None = None,
+    instance_type: str | None = None,
+) -> None:
+    """Create a VPC, roles, a cluster, a node group and a kubeconfig context.
+
+    Run again, it makes whatever is still missing.
+
+    Parameters
+    ----------
+    name
+        The name of the cluster, and of its context.
+    nodes
+        How many nodes. The default is 2. An existing cluster is scaled to this size.
+    kubernetes
+        A version such as 1.33. The default is the newest.
+    instance_type
+        The nodes' EC2 instance type. The default is t3.medium.
+    """
+    _check_name(name)
+    if nodes is not None and not 0 <= nodes <= _MOST_NODES:
+        raise UserError(f"--nodes must be from 0 to {_MOST_NODES}, and is {nodes}.")
+    settings = load_settings()
+    with connected(settings.home) as aws:
+        plan = plan_cluster(aws, name, kubernetes, nodes, instance_type)
+        ensure_cache(settings, [plan.version])
+        with Progress() as progress:
+            progress.step("Creating the VPC and the roles")
+            subnets = network.make_network(aws, name)
+            cluster_role = roles.make_role(aws, name, roles.CLUSTER)
+            node_role = roles.make_role(aws, name, roles.NODES)
+
+            progress.step(f"Starting the control plane, Kubernetes {plan.version}")
+            made = eks.make_cluster(aws, name, plan.version, cluster_role, subnets, progress)
+            server, ca_data = made["endpoint"], made["certificateAuthority"]["data"]
+            add_context(settings.home, name, region=aws.region, server=server, ca_data=ca_data)
+
+            progress.step(f"Starting {plan.nodes} node{'' if plan.nodes == 1 else 's'}")
+            eks.make_group(aws, name, plan.nodes, plan.instance_type, node_role, subnets, progress)
+    print(f'Cluster {name} is ready. Run `eval "$(marram env)"`, then `kubectl get nodes`.')
+
+
+@cluster.command(name="list")
+def list_clusters(*, json: bool = False) -> None:
+    """List the clusters, however they were made.
+
+    Parameters
+    ----------
+    json
+        Print them as JSON.
+    """
+    columns = ("name", "status", "version", "nodes", "endpoint")
+    rows = []
+    with connected(load_settings().home) as aws:
+        for found in eks.all_clusters(aws):
+            groups = eks.all_groups(aws, found["name"])
+            facts = {**found, "nodes": sum(each["scalingConfig"]["desiredSize"] for each in groups)}
+            rows.append([facts.get(column) for column in columns])
+    if json:
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    else:
+        print_table([[column.upper() for column in columns], *rows])
+
+
+@cluster.command
+def delete(name: str, /, *, yes: bool = False) -> None:
+    """Delete a cluster with its node groups, and what `create` made for it.
+
+    Parameters
+    ----------
+    name
+        The name of the cluster.
+    yes
+        Do not ask first.
+    """
+    _check_name(name)
+    home = load_settings().home
+    with connected(home) as aws:
+        if not any(
+            has(aws, name) for has in (eks.find_cluster, network.has_network, roles.has_roles)
+        ):
+            raise UserError(f"There is no cluster {name} in {aws.region}.")
+        if not yes:
+            confirm(f"Delete cluster {name}, with its nodes and all that runs on them?")
+        with Progress() as progress:
+            progress.step("Deleting the node groups")
+            eks.remove_groups(aws, name, progress)
+            progress.step("Deleting the control plane")
+            eks.remove_cluster(aws, name, progress)
+            remove_context(home, name)
+            progress.step("Deleting the VPC and roles that were made for it")
+            roles.remove_roles(aws, name)
+            network.remove_network(aws, name)
+    print(f"Cluster {name} is deleted.")
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UserError(
+            f"{name!r} cannot be a cluster's name. A name has up to 100 letters, digits, "
+            "hyphens and underscores, and starts with a letter or a digit."
+        )
