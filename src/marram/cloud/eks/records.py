@@ -1,9 +1,23 @@
 """The records of a cluster and its control plane."""
 
 from collections.abc import Iterable
+from datetime import datetime
+from ipaddress import IPv4Network
+from typing import Literal
 
-from marram.cloud.ec2.records import NetworkInterface
+import msgspec
+
+from marram.cloud.ec2.records import NetworkInterface, Subnet
+from marram.cloud.installation import ServiceAddress
 from marram.cloud.record import Record
+
+
+class Issue(msgspec.Struct, frozen=True):
+    """One item of `health.issues`, under a code that EKS has for that kind of resource."""
+
+    code: str
+    message: str
+    resource_ids: tuple[str, ...] = ()
 
 
 class Cluster(Record, frozen=True, kw_only=True):
@@ -22,6 +36,40 @@ class Cluster(Record, frozen=True, kw_only=True):
     """None when public access is off."""
     public_access_cidrs: tuple[str, ...] = ("0.0.0.0/0",)
     private_access: bool = False
+    role_arn: str
+    subnet_ids: tuple[str, ...]
+    security_group_id: str
+    """The group made for the cluster, which its control plane and its managed nodes share."""
+    extra_group_ids: tuple[str, ...] = ()
+    authentication_mode: str = "CONFIG_MAP"
+    creator_is_admin: bool = True
+    support_type: str = "EXTENDED"
+    deadline: datetime
+    """When its creation fails, if it is not ready by then."""
+
+    @property
+    def arn(self) -> str:
+        return eks_arn(self.region, self.account, f"cluster/{self.name}")
+
+    @property
+    def dns_address(self) -> str:
+        """The address of the kube-dns Service."""
+        return str(IPv4Network(self.service_cidr)[10])
+
+    def uses(self) -> Iterable[str]:
+        return map(Subnet.key_of, self.subnet_ids)
+
+
+class ClusterStatus(Record, frozen=True, kw_only=True):
+    """A cluster as its controller last saw it, under the same id."""
+
+    kind = "cluster-status"
+
+    state: Literal["CREATING", "ACTIVE", "FAILED"] = "CREATING"
+    serving: bool = False
+    """Whether its API server was ready when last asked."""
+    issues: tuple[Issue, ...] = ()
+    host_failing_since: datetime | None = None
 
 
 class ClusterKeys(Record, frozen=True, kw_only=True):
@@ -49,7 +97,11 @@ class Member(Record, frozen=True, kw_only=True):
     """Where Marram reaches its API server, on port 443."""
 
     def uses(self) -> Iterable[str]:
-        return [NetworkInterface.key_of(self.interface_id), ClusterKeys.key_of(self.cluster_id)]
+        return [
+            NetworkInterface.key_of(self.interface_id),
+            ClusterKeys.key_of(self.cluster_id),
+            ServiceAddress.key_of(self.management_address),
+        ]
 
 
 class MemberStatus(Record, frozen=True, kw_only=True):
@@ -71,3 +123,7 @@ class MemberStatus(Record, frozen=True, kw_only=True):
 
 def member_console_blob(member_id: str) -> str:
     return f"console/{member_id}"
+
+
+def eks_arn(region: str, account: str, resource: str) -> str:
+    return f"arn:aws:eks:{region}:{account}:{resource}"

@@ -1,0 +1,58 @@
+"""What IAM must allow for each EKS call. A missing resource is judged by the ARN it would have."""
+
+from collections.abc import Iterator, Mapping
+
+from marram.api.eks.lookup import find_cluster, find_nodegroup
+from marram.api.operation import Access, Call, Shape
+from marram.cloud.eks.records import eks_arn
+from marram.cloud.tags import tag_conditions
+
+
+def on_cluster(call: Call, request: Shape) -> Iterator[Access]:
+    name = _cluster_name(request)
+    cluster = find_cluster(call, name)
+    context = tag_conditions(request.get("tags"), cluster.tags if cluster else None)
+    yield Access(eks_arn(call.region, call.account, f"cluster/{name}"), context)
+
+
+def on_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
+    cluster_name = _cluster_name(request)
+    if group := find_nodegroup(call, cluster_name, request["nodegroupName"]):
+        yield Access(group.arn, tag_conditions(None, group.tags))
+    else:
+        yield Access(_nodegroup_pattern(call, cluster_name, request["nodegroupName"]))
+
+
+def on_updated(call: Call, request: Shape) -> Iterator[Access]:
+    return (on_nodegroup if request.get("nodegroupName") else on_cluster)(call, request)
+
+
+def to_create_cluster(call: Call, request: Shape) -> Iterator[Access]:
+    yield Access("*", tag_conditions(request.get("tags"), None))
+    yield _passing(request["roleArn"])
+    arn = eks_arn(call.region, call.account, f"cluster/{request['name']}")
+    yield from _tagging(arn, request.get("tags"))
+
+
+def to_create_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
+    yield from on_cluster(call, request)
+    yield _passing(request["nodeRole"])
+    arn = _nodegroup_pattern(call, request["clusterName"], request["nodegroupName"])
+    yield from _tagging(arn, request.get("tags"))
+
+
+def _cluster_name(request: Shape) -> str:
+    return str(request["name" if "name" in request else "clusterName"])
+
+
+def _nodegroup_pattern(call: Call, cluster_name: str, name: str) -> str:
+    return eks_arn(call.region, call.account, f"nodegroup/{cluster_name}/{name}/*")
+
+
+def _passing(role_arn: str) -> Access:
+    return Access(role_arn, {"iam:PassedToService": ["eks.amazonaws.com"]}, "iam:PassRole")
+
+
+def _tagging(arn: str, tags: Mapping[str, str] | None) -> Iterator[Access]:
+    if tags:
+        yield Access(arn, tag_conditions(tags, None), "eks:TagResource")

@@ -1,0 +1,66 @@
+"""Tags on clusters and node groups."""
+
+from collections.abc import Iterator, Mapping
+
+from marram.api.operation import Access, Call, Shape, operation
+from marram.cloud.eks.nodegroups import Nodegroup
+from marram.cloud.eks.records import Cluster
+from marram.cloud.tags import TagError, merge_tags, tag_conditions
+from marram.wire.errors import AwsError, shown
+
+TAGGABLE: tuple[type[Cluster | Nodegroup], ...] = (Cluster, Nodegroup)
+
+
+def merged_tags(
+    current: Mapping[str, str], added: Mapping[str, str], code: str = "InvalidParameterException"
+) -> dict[str, str]:
+    try:
+        return merge_tags(current, added)
+    except TagError as error:
+        raise AwsError(code, str(error)) from None
+
+
+def _find(call: Call, arn: str) -> Cluster | Nodegroup | None:
+    found = (
+        call.tx.find(kind, arn=arn, account=call.account, region=call.region) for kind in TAGGABLE
+    )
+    return next(filter(None, found), None)
+
+
+def _resource(call: Call, request: Shape) -> Cluster | Nodegroup:
+    arn = request["resourceArn"]
+    if resource := _find(call, arn):
+        return resource
+    if not arn.startswith("arn:aws:eks:"):
+        raise AwsError("BadRequestException", f"{shown(arn)} is not the ARN of an EKS resource.")
+    raise AwsError("NotFoundException", f"The resource {shown(arn)} does not exist.")
+
+
+def _on_resource(call: Call, request: Shape) -> Iterator[Access]:
+    resource = _find(call, request["resourceArn"])
+    context = tag_conditions(request.get("tags"), resource.tags if resource else None)
+    if keys := request.get("tagKeys"):
+        context["aws:TagKeys"] = keys
+    yield Access(request["resourceArn"], context)
+
+
+@operation("eks", "TagResource", access=_on_resource, honours=["resourceArn", "tags"])
+def tag_resource(call: Call, request: Shape) -> Shape:
+    resource = _resource(call, request)
+    call.tx.update(
+        resource, tags=merged_tags(resource.tags, request["tags"], "BadRequestException")
+    )
+    return {}
+
+
+@operation("eks", "UntagResource", access=_on_resource, honours=["resourceArn", "tagKeys"])
+def untag_resource(call: Call, request: Shape) -> Shape:
+    resource = _resource(call, request)
+    kept = {key: value for key, value in resource.tags.items() if key not in request["tagKeys"]}
+    call.tx.update(resource, tags=kept)
+    return {}
+
+
+@operation("eks", "ListTagsForResource", access=_on_resource, honours=["resourceArn"])
+def list_tags_for_resource(call: Call, request: Shape) -> Shape:
+    return {"tags": _resource(call, request).tags}

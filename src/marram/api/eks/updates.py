@@ -1,0 +1,50 @@
+"""The updates of a cluster or of a node group."""
+
+from marram.api.eks.lookup import cluster_named, nodegroup_named
+from marram.api.eks.permissions import on_updated
+from marram.api.operation import Call, Shape, operation
+from marram.cloud.eks.updates import Update, UpdateResult
+from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
+from marram.wire.errors import AwsError, shown
+
+
+@operation(
+    "eks", "DescribeUpdate", access=on_updated, honours=["name", "nodegroupName", "updateId"]
+)
+def describe_update(call: Call, request: Shape) -> Shape:
+    update = call.tx.get(Update, request["updateId"])
+    subject = _subject(call, request)
+    if update is None or update.owner != subject.key:
+        raise AwsError(
+            "ResourceNotFoundException",
+            f"The {subject.kind} has no update with the ID {shown(request['updateId'])}.",
+        )
+    return {"update": update_shape(call.tx, update)}
+
+
+@operation("eks", "ListUpdates", access=on_updated, honours=["name", "nodegroupName"])
+def list_updates(call: Call, request: Shape) -> Shape:
+    updates = call.tx.all(Update, owner=_subject(call, request).key)
+    return {"updateIds": [update.id for update in updates]}
+
+
+def update_shape(tx: Transaction, update: Update) -> Shape:
+    result = tx.get(UpdateResult, update.id)
+    return {
+        "id": update.id,
+        "type": update.type,
+        "status": result.status if result else "InProgress",
+        "params": [{"type": name, "value": value} for name, value in update.params.items()],
+        "createdAt": update.created,
+        "errors": [
+            {"errorCode": e.code, "errorMessage": e.message, "resourceIds": list(e.resource_ids)}
+            for e in (result.errors if result else ())
+        ],
+    }
+
+
+def _subject(call: Call, request: Shape) -> Record:
+    if name := request.get("nodegroupName"):
+        return nodegroup_named(call, request["name"], name)
+    return cluster_named(call, request["name"])

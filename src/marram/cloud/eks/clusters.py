@@ -1,0 +1,133 @@
+"""What is made with a cluster. The cluster owns all of it, so the collector tears it down."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import timedelta
+
+from marram.cloud.ec2.interfaces import new_interface
+from marram.cloud.ec2.public_addresses import new_public_address
+from marram.cloud.ec2.records import (
+    NetworkInterface,
+    SecurityGroup,
+    SecurityGroupRule,
+    Subnet,
+    Vpc,
+)
+from marram.cloud.ec2.security_groups import add_rule, new_group
+from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.eks.records import Cluster, ClusterKeys, Issue, Member, MemberStatus
+from marram.cloud.installation import AddressesExhausted, claim_service_address
+from marram.cloud.placement import NoCapacity, place_member
+from marram.cloud.record import Record, new_id
+from marram.cloud.transaction import Transaction
+from marram.pki.certificates import new_authority, new_key
+from marram.wire.errors import AwsError
+
+CREATION_PATIENCE = timedelta(minutes=5)
+
+
+def add_cluster(tx: Transaction, draft: Cluster, *, public: bool) -> Cluster:
+    """Write a cluster and its control plane. This fills in its group, interface and address."""
+    member_id = new_id("member")
+    group = _new_cluster_group(tx, draft)
+    group_ids = (group.id, *draft.extra_group_ids)
+    interface = _new_interface(tx, draft, group_ids, Member.key_of(member_id))
+    try:
+        host_id = place_member(tx)
+        management_address = claim_service_address(tx, draft)
+        public_address = new_public_address(tx, draft).id if public else None
+    except (NoCapacity, AddressesExhausted, AwsError) as lack:
+        cause = lack.message if isinstance(lack, AwsError) else lack
+        raise AwsError(
+            "ResourceLimitExceededException", f"Cluster {draft.name} cannot be placed. {cause}"
+        ) from None
+    authority = new_authority("kubernetes")
+    tx.put(
+        ClusterKeys(
+            id=draft.id,
+            owner=draft.key,
+            ca_certificate=authority.certificate,
+            ca_key=authority.key,
+            service_account_key=new_key(),
+            webhook_token=secrets.token_urlsafe(32),
+        )
+    )
+    tx.put(
+        Member(
+            id=member_id,
+            account=draft.account,
+            region=draft.region,
+            owner=draft.key,
+            cluster_id=draft.id,
+            host_id=host_id,
+            interface_id=interface.id,
+            management_address=management_address,
+        )
+    )
+    return tx.update(
+        draft, security_group_id=group.id, interface_id=interface.id, public_address=public_address
+    )
+
+
+def teardown_issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
+    """What a cluster's deletion waits for that will not go by itself."""
+    groups = tx.all(SecurityGroup, owner=cluster.key)
+    ours = {cluster.key, *(group.key for group in groups)}
+    issues = [
+        Issue(
+            "ConfigurationConflict",
+            f"The cluster's security group {group.id} cannot be deleted while {_describe(user)} "
+            "names it. The deletion goes on by itself once that is removed.",
+            (group.id, user.id),
+        )
+        for group in groups
+        for user in tx.dependants(group)
+        if user.owner not in ours and not user.deleting
+    ]
+    for member in tx.all(Member, cluster_id=cluster.id):
+        status = tx.get(MemberStatus, member.id)
+        if status and status.problem:
+            issues.append(Issue("InternalFailure", status.problem, (member.id,)))
+    return issues
+
+
+def _describe(user: Record) -> str:
+    if isinstance(user, SecurityGroupRule):
+        return f"the rule {user.id} of security group {user.group_id}"
+    return f"the {user.kind.replace('-', ' ')} {user.id}"
+
+
+def _new_cluster_group(tx: Transaction, cluster: Cluster) -> SecurityGroup:
+    name = f"eks-cluster-sg-{cluster.name}-{int(cluster.id[:7], 16)}"
+    tags = {
+        "Name": name,
+        f"kubernetes.io/cluster/{cluster.name}": "owned",
+        "aws:eks:cluster-name": cluster.name,
+    }
+    vpc = tx.require(Vpc, cluster.vpc_id)
+    description = "Made by EKS for the control plane and the managed nodes of one cluster."
+    group = new_group(tx, vpc, name, description, tags=tags, owner=cluster.key)
+    add_rule(tx, group, egress=False, protocol="-1", peer_group_id=group.id)
+    return group
+
+
+def _new_interface(
+    tx: Transaction, cluster: Cluster, group_ids: Sequence[str], member_key: str
+) -> NetworkInterface:
+    """In the first of the cluster's subnets that has an address left."""
+    refusals = []
+    for subnet_id in cluster.subnet_ids:
+        try:
+            return new_interface(
+                tx,
+                tx.require(Subnet, subnet_id),
+                group_ids,
+                description=f"Amazon EKS {cluster.name}",
+                owner=cluster.key,
+                attached_to=member_key,
+            )
+        except AwsError as refusal:
+            refusals.append(refusal.message)
+    raise invalid_parameter(
+        " ".join([f"No subnet can hold the interface of cluster {cluster.name}.", *refusals]),
+    )

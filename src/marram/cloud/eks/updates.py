@@ -1,0 +1,57 @@
+"""An update: a change that has been written, and is in progress until it is seen in effect."""
+
+import uuid
+from datetime import datetime, timedelta
+from typing import Literal
+
+from marram.cloud.eks.records import Issue
+from marram.cloud.record import Record, now
+from marram.cloud.transaction import Transaction
+
+
+class Update(Record, frozen=True, kw_only=True):
+    """Owned by what it changes."""
+
+    kind = "update"
+
+    type: str
+    params: dict[str, str]
+    deadline: datetime
+
+
+class UpdateResult(Record, frozen=True, kw_only=True):
+    """Under the update's id, once it has ended."""
+
+    kind = "update-result"
+
+    status: Literal["Successful", "Failed", "Cancelled"]
+    errors: tuple[Issue, ...] = ()
+
+
+def begin_update(
+    tx: Transaction, subject: Record, type: str, params: dict[str, str], patience: timedelta
+) -> Update:
+    return tx.put(
+        Update(
+            id=str(uuid.uuid4()),
+            account=subject.account,
+            region=subject.region,
+            owner=subject.key,
+            type=type,
+            params=params,
+            deadline=now() + patience,
+        )
+    )
+
+
+def end_update(
+    tx: Transaction,
+    update: Update,
+    status: Literal["Successful", "Failed", "Cancelled"],
+    errors: tuple[Issue, ...] = (),
+) -> None:
+    tx.put(UpdateResult(id=update.id, owner=update.key, status=status, errors=errors))
+
+
+def updates_in_progress(tx: Transaction, subject: Record) -> list[Update]:
+    return [each for each in tx.all(Update, owner=subject.key) if not tx.get(UpdateResult, each.id)]

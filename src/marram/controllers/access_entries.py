@@ -1,0 +1,25 @@
+"""Takes a node role's access to a cluster away with the last node group that has the role."""
+
+from marram.cloud.database import Database
+from marram.cloud.eks.access import AccessEntry
+from marram.cloud.eks.nodegroups import Nodegroup
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.transaction import Transaction
+from marram.reconcile.queue import SETTLED, Outcome
+
+
+def node_access_expiry(database: Database) -> Reconciler:
+    return Reconciler(
+        "node-access", AccessEntry, lambda id: database.transact(lambda tx: _expire(tx, id))
+    )
+
+
+def _expire(tx: Transaction, id: str) -> Outcome:
+    entry = tx.get(AccessEntry, id)
+    if (
+        entry
+        and entry.for_nodegroups
+        and not tx.find(Nodegroup, cluster_id=entry.cluster_id, role_arn=entry.principal_arn)
+    ):
+        tx.delete(entry)
+    return SETTLED

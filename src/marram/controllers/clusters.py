@@ -1,0 +1,145 @@
+"""Takes a cluster from CREATING to ACTIVE or FAILED, and then keeps an eye on its API server."""
+
+from datetime import timedelta
+
+from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
+from marram.cloud.eks.access import NODE_GROUP
+from marram.cloud.eks.addons import Addon, AddonStatus
+from marram.cloud.eks.records import (
+    Cluster,
+    ClusterStatus,
+    Issue,
+    Member,
+    MemberStatus,
+    member_console_blob,
+)
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
+from marram.cloud.transaction import Transaction
+from marram.controllers.consoles import last_lines
+from marram.controllers.kube_clients import KubeClients
+from marram.controllers.manifests.parts import role_binding
+from marram.kube.objects import KubeError
+from marram.reconcile.queue import SETTLED, Outcome
+
+STARTING_POLL_SECONDS = 0.05
+AILING_POLL_SECONDS = 1.0
+HEALTHY_POLL_SECONDS = 10.0
+EAGER_PERIOD = timedelta(seconds=30)
+HOST_PATIENCE = timedelta(seconds=15)
+"""How long a host may fail to start a new control plane."""
+
+NODES_RENEW_CERTIFICATES = role_binding(
+    "eks:node-certificate-renewal",
+    "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
+    {"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": NODE_GROUP},
+)
+
+
+def cluster_controller(database: Database, blobs: Blobs, clients: KubeClients) -> Reconciler:
+    async def reconcile(id: str) -> Outcome:
+        seen = _live(database.read(), id)
+        if seen is None:
+            await clients.close(id)
+            return SETTLED
+        silence = await _probe(database, clients, seen[1])
+        if silence and seen[1].serving:
+            await clients.close(id)
+        return await database.transact(lambda tx: _conclude(tx, blobs, id, silence))
+
+    return Reconciler("clusters", Cluster, reconcile)
+
+
+def _live(tx: Transaction, id: str) -> tuple[Cluster, ClusterStatus] | None:
+    cluster = tx.get(Cluster, id)
+    if cluster is None or cluster.deleting:
+        return None
+    status = tx.get(ClusterStatus, id) or ClusterStatus(id=id, owner=cluster.key)
+    return None if status.state == "FAILED" else (cluster, status)
+
+
+def _members(tx: Transaction, id: str) -> list[MemberStatus]:
+    statuses = (tx.get(MemberStatus, member.id) for member in tx.all(Member, cluster_id=id))
+    return [status for status in statuses if status]
+
+
+async def _probe(database: Database, clients: KubeClients, status: ClusterStatus) -> str | None:
+    """Why the API server is not ready, if it is not."""
+    if not any(member.running for member in _members(database.read(), status.id)):
+        return "Its host does not have it running."
+    try:
+        await clients.of(status.id).check_ready()
+        if not status.serving:
+            await clients.of(status.id).apply([NODES_RENEW_CERTIFICATES])
+    except KubeError as error:
+        return str(error)
+    return None
+
+
+def _conclude(tx: Transaction, blobs: Blobs, id: str, silence: str | None) -> Outcome:
+    seen = _live(tx, id)
+    if seen is None:
+        return SETTLED
+    cluster, status = seen
+    if silence is None:
+        return _while_serving(tx, cluster, status)
+    if status.state == "CREATING":
+        return _while_starting(tx, blobs, cluster, status, silence)
+    tx.update(status, serving=False, issues=(_not_ready(tx, blobs, cluster, silence),))
+    return Outcome("its API server to answer again", AILING_POLL_SECONDS)
+
+
+def _while_serving(tx: Transaction, cluster: Cluster, status: ClusterStatus) -> Outcome:
+    status = tx.update(status, serving=True, issues=(), host_failing_since=None)
+    unapplied = _unapplied_addons(tx, cluster) if status.state == "CREATING" else {}
+    if not unapplied:
+        tx.update(status, state="ACTIVE")
+        return Outcome(again_in=HEALTHY_POLL_SECONDS)
+    causes = [f"The add-on {name} was refused. {why}" for name, why in unapplied.items() if why]
+    if causes and now() >= cluster.deadline:
+        return _fail(tx, status, Issue("InternalFailure", " ".join(causes), (cluster.arn,)))
+    return Outcome("its add-ons to be applied", AILING_POLL_SECONDS)
+
+
+def _while_starting(
+    tx: Transaction, blobs: Blobs, cluster: Cluster, status: ClusterStatus, silence: str
+) -> Outcome:
+    members = _members(tx, cluster.id)
+    host_fails = any(member.problem for member in members)
+    since = (status.host_failing_since or now()) if host_fails else None
+    if now() >= cluster.deadline or (since and now() >= since + HOST_PATIENCE):
+        return _fail(tx, status, _not_ready(tx, blobs, cluster, silence))
+    issues = (_not_ready(tx, blobs, cluster, silence),) if host_fails else ()
+    tx.update(status, serving=False, issues=issues, host_failing_since=since)
+    if not any(member.running for member in members):
+        return Outcome("its host to start the control plane", AILING_POLL_SECONDS)
+    eager = now() < cluster.created + EAGER_PERIOD
+    return Outcome("its API server", STARTING_POLL_SECONDS if eager else AILING_POLL_SECONDS)
+
+
+def _fail(tx: Transaction, status: ClusterStatus, cause: Issue) -> Outcome:
+    """FAILED is final, so the control plane goes, and no longer restarts or reserves memory."""
+    tx.update(status, state="FAILED", serving=False, issues=(cause,))
+    for member in tx.all(Member, cluster_id=status.id):
+        tx.update(member, deleting=True)
+    return SETTLED
+
+
+def _not_ready(tx: Transaction, blobs: Blobs, cluster: Cluster, silence: str) -> Issue:
+    problems = " ".join(member.problem for member in _members(tx, cluster.id) if member.problem)
+    message = f"The API server is not ready. {problems or silence}"
+    for member in tx.all(Member, cluster_id=cluster.id):
+        if lines := last_lines(blobs, member_console_blob(member.id), 3):
+            message += "\nIts console ends:\n" + "\n".join(lines)
+    return Issue("InternalFailure" if problems else "ClusterUnreachable", message, (cluster.arn,))
+
+
+def _unapplied_addons(tx: Transaction, cluster: Cluster) -> dict[str, str | None]:
+    """The problem, if it has met one, of each add-on that has never been applied."""
+    statuses = {a.name: tx.get(AddonStatus, a.id) for a in tx.all(Addon, cluster_id=cluster.id)}
+    return {
+        name: status.problem if status else None
+        for name, status in statuses.items()
+        if not (status and status.applied)
+    }

@@ -1,0 +1,96 @@
+"""coredns: upstream's, answering for Services and passing other names to the VPC's resolver."""
+
+from marram.controllers.manifests.parts import (
+    NAMESPACE,
+    NODE_USR_VOLUME,
+    RBAC,
+    Target,
+    account_subject,
+    node_program,
+    role_binding,
+    service_account,
+    workload,
+)
+from marram.kube.objects import Object, manifest
+
+LABELS = {"k8s-app": "kube-dns"}
+PORTS = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53), ("metrics", "TCP", 9153)]
+TOLERATED = ["CriticalAddonsOnly", "nvidia.com/gpu", "amd.com/gpu"]
+
+COREFILE = """\
+.:53 {
+    errors
+    health :8080
+    ready :8181
+    prometheus :9153
+    kubernetes cluster.local in-addr.arpa ip6.arpa {
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+    }
+    forward . /etc/resolv.conf
+    cache 30
+    loadbalance
+    reload
+}
+"""
+
+RULES = [
+    {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]}
+    for group, resources in [
+        ("", ["endpoints", "namespaces", "pods", "services"]),
+        ("discovery.k8s.io", ["endpointslices"]),
+    ]
+]
+
+
+def manifests(target: Target) -> list[Object]:
+    service = {
+        "clusterIP": target.dns_address,
+        "selector": LABELS,
+        "ports": [{"name": name, "protocol": kind, "port": port} for name, kind, port in PORTS],
+    }
+    return [
+        service_account("coredns"),
+        manifest(f"{RBAC}/v1", "ClusterRole", "system:coredns", rules=RULES),
+        role_binding("system:coredns", "system:coredns", account_subject("coredns")),
+        manifest("v1", "ConfigMap", "coredns", NAMESPACE, data={"Corefile": COREFILE}),
+        manifest("v1", "Service", "kube-dns", NAMESPACE, labels=LABELS, spec=service),
+        workload("Deployment", "coredns", "kube-dns", target, _pod(target), replicas=2),
+    ]
+
+
+def _pod(target: Target) -> Object:
+    apart = {"labelSelector": {"matchLabels": LABELS}, "topologyKey": "kubernetes.io/hostname"}
+    preference = {"weight": 100, "podAffinityTerm": apart}
+    return {
+        "dnsPolicy": "Default",
+        "priorityClassName": "system-cluster-critical",
+        "tolerations": [{"key": key, "operator": "Exists"} for key in TOLERATED],
+        "affinity": {
+            "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}
+        },
+        "containers": [_container(target)],
+        "volumes": [NODE_USR_VOLUME, {"name": "config", "configMap": {"name": "coredns"}}],
+    }
+
+
+def _container(target: Target) -> Object:
+    mount = {"name": "config", "mountPath": "/etc/coredns", "readOnly": True}
+    return node_program("coredns", ["-conf", "/etc/coredns/Corefile"], [mount]) | {
+        # By its own address, the API server can be reached before kube-proxy has started.
+        "env": [
+            {"name": "KUBERNETES_SERVICE_HOST", "value": target.api_address},
+            {"name": "KUBERNETES_SERVICE_PORT", "value": "443"},
+        ],
+        "ports": [
+            {"name": name, "protocol": kind, "containerPort": port} for name, kind, port in PORTS
+        ],
+        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1},
+        "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "initialDelaySeconds": 60},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }

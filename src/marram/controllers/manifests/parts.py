@@ -1,0 +1,65 @@
+"""What the add-ons' manifests share. Their images are in every node, so nothing is pulled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from marram.kube.objects import Object, manifest
+
+NAMESPACE = "kube-system"
+RBAC = "rbac.authorization.k8s.io"
+
+NODE_USR_VOLUME = {"name": "usr", "hostPath": {"path": "/usr", "type": "Directory"}}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The add-on's version, and what it needs to know of its cluster."""
+
+    version: str
+    api_address: str
+    dns_address: str
+
+
+def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) -> Object:
+    """A container that runs a program of the node's. Its pod needs NODE_USR_VOLUME."""
+    return {
+        "name": name,
+        "image": "marram.internal/node-usr:1",
+        "imagePullPolicy": "Never",
+        "command": [f"/usr/local/bin/{name}", *arguments],
+        "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}, *mounts],
+    }
+
+
+def service_account(name: str) -> Object:
+    return manifest("v1", "ServiceAccount", name, NAMESPACE)
+
+
+def account_subject(name: str) -> Object:
+    return {"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}
+
+
+def role_binding(name: str, cluster_role: str, subject: Object) -> Object:
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": cluster_role}
+    return manifest(f"{RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject])
+
+
+def workload(kind: str, name: str, app: str, target: Target, pod: Object, **spec: Any) -> Object:
+    """A DaemonSet or a Deployment whose pods run under the service account of the same name."""
+    selector = {"k8s-app": app}
+    labels = selector | {"app.kubernetes.io/version": target.version}
+    template = {"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, **pod}}
+    spec |= {"selector": {"matchLabels": selector}, "template": template}
+    return manifest("apps/v1", kind, name, NAMESPACE, labels=labels, spec=spec)
+
+
+def node_agent(name: str, target: Target, pod: Object) -> Object:
+    """A DaemonSet for every node, however tainted, which needs no pod network."""
+    everywhere = {
+        "hostNetwork": True,
+        "priorityClassName": "system-node-critical",
+        "tolerations": [{"operator": "Exists"}],
+        "enableServiceLinks": False,
+    }
+    return workload("DaemonSet", name, name, target, everywhere | pod)

@@ -1,0 +1,115 @@
+"""Mirrors each cluster's Node objects into records, and deletes those whose instance is gone."""
+
+import re
+from contextlib import aclosing
+from functools import partial
+
+from marram.cloud.database import Database
+from marram.cloud.ec2.records import Instance
+from marram.cloud.eks.nodes import Node, node_id
+from marram.cloud.eks.records import Cluster
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.transaction import Transaction
+from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.kube.objects import KubeError, Object
+from marram.reconcile.queue import SETTLED, Outcome
+
+NODES = "/api/v1/nodes"
+RETRY_SECONDS = 1.0
+
+_PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]{8,17})")
+
+
+def node_mirror(database: Database, clients: KubeClients) -> Reconciler:
+    """A pass lasts as long as its watch, so a quiet cluster costs next to nothing."""
+
+    async def reconcile(id: str) -> Outcome:
+        if not is_serving(database.read(), id):
+            return SETTLED
+        try:
+            listing = await clients.of(id).get(NODES)
+            await database.transact(lambda tx: _mirror_all(tx, id, listing["items"]))
+            since = listing["metadata"]["resourceVersion"]
+            async with aclosing(clients.of(id).watch(NODES, since)) as changes:
+                async for change, node in changes:
+                    mirror = _forget if change == "DELETED" else _mirror
+                    await database.transact(partial(mirror, cluster_id=id, object=node))
+        except KubeError:
+            return Outcome("its API server, to watch its Nodes", RETRY_SECONDS)
+        return Outcome(again_in=0)
+
+    return Reconciler("node-mirror", Cluster, reconcile)
+
+
+def node_removal(database: Database, clients: KubeClients) -> Reconciler:
+    async def reconcile(id: str) -> Outcome:
+        tx = database.read()
+        node = tx.get(Node, id)
+        if node is None or node.deleting:
+            return SETTLED
+        instance = tx.get(Instance, node.instance_id)
+        if instance and not instance.terminated:
+            return SETTLED
+        try:
+            await clients.of(node.cluster_id).delete(f"{NODES}/{node.name}", node.uid)
+        except KubeError as error:
+            await database.transact(lambda tx: _release_group(tx, id))
+            return Outcome(f"the API server to delete this Node. {error}", RETRY_SECONDS)
+        await database.transact(lambda tx: _drop(tx, node))
+        return SETTLED
+
+    return Reconciler("node-removal", Node, reconcile)
+
+
+def _drop(tx: Transaction, node: Node) -> None:
+    if tx.find(Node, uid=node.uid):
+        tx.delete(node)
+
+
+def _release_group(tx: Transaction, id: str) -> None:
+    """A broken cluster must not keep its node groups, and so itself, from being deleted."""
+    if node := tx.get(Node, id):
+        tx.update(node, group_key=None)
+
+
+def _mirror_all(tx: Transaction, cluster_id: str, objects: list[Object]) -> None:
+    present = {object["metadata"]["uid"] for object in objects}
+    for node in tx.all(Node, cluster_id=cluster_id):
+        if node.uid not in present:
+            tx.delete(node)
+    for object in objects:
+        _mirror(tx, cluster_id, object)
+
+
+def _forget(tx: Transaction, cluster_id: str, object: Object) -> None:
+    if node := tx.get(Node, node_id(cluster_id, object["metadata"]["name"])):
+        tx.delete(node)
+
+
+def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
+    """Nodes that name no instance are someone else's, and are left alone."""
+    cluster = tx.get(Cluster, cluster_id)
+    provider = _PROVIDER_ID.fullmatch(object.get("spec", {}).get("providerID", ""))
+    if cluster is None or cluster.deleting or provider is None:
+        return
+    name = object["metadata"]["name"]
+    conditions = object.get("status", {}).get("conditions", ())
+    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    if node := tx.get(Node, node_id(cluster_id, name)):
+        tx.update(node, ready=ready)
+        return
+    instance = tx.get(Instance, provider[1])
+    # Anyone in a cluster can write a providerID, so it alone may not hold up a group's deletion.
+    own = instance is not None and instance.hostname == name and instance.account == cluster.account
+    tx.put(
+        Node(
+            id=node_id(cluster_id, name),
+            owner=cluster.key,
+            cluster_id=cluster_id,
+            name=name,
+            uid=object["metadata"]["uid"],
+            instance_id=provider[1],
+            ready=ready,
+            group_key=instance.group_key if instance and own else None,
+        )
+    )

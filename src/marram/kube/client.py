@@ -1,0 +1,104 @@
+"""The few Kubernetes calls that Marram makes. Each failure is a KubeError that names its cause."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+import msgspec
+
+from marram.kube.objects import KubeError, Object, path_of
+
+FIELD_MANAGER = "eks"
+CONNECT_SECONDS = 1
+ANSWER_SECONDS = 10
+KEEP_ALIVE_SECONDS = 30
+WATCH_SECONDS = 60
+"""A watch ends this soon, because a peer that vanishes leaves its connection silent, not closed."""
+
+
+class KubeClient:
+    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            verify=tls,
+            trust_env=False,
+            timeout=httpx.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS),
+            limits=httpx.Limits(max_keepalive_connections=4, keepalive_expiry=KEEP_ALIVE_SECONDS),
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def check_ready(self) -> None:
+        await self._send("GET", "/readyz")
+
+    async def get(self, path: str) -> Object:
+        """An object, or the list of a collection."""
+        return msgspec.json.decode(await self._send("GET", path), type=Object)
+
+    async def delete(self, path: str, uid: str) -> None:
+        """Delete that very object. It is no error if it is gone, or another has its name."""
+        try:
+            await self._send("DELETE", path, json={"preconditions": {"uid": uid}})
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
+
+    async def apply(self, objects: Iterable[Object]) -> None:
+        """Apply them all at once, server-side, taking over fields that others have set."""
+        for result in await asyncio.gather(*map(self._apply, objects), return_exceptions=True):
+            if result is not None:
+                raise result
+
+    async def watch(self, path: str, since: str) -> AsyncGenerator[tuple[str, Object], None]:
+        """Each change to a collection after a list's version. When it ends, list again."""
+        query = {"watch": "1", "resourceVersion": since, "timeoutSeconds": WATCH_SECONDS}
+        timeout = httpx.Timeout(WATCH_SECONDS + ANSWER_SECONDS, connect=CONNECT_SECONDS)
+        async with self._open("GET", path, params=query, timeout=timeout) as response:
+            # Only a newline ends an event: `aiter_lines` would also split at one of Unicode's.
+            rest = b""
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(msgspec.json.decode, lines):
+                    if event["type"] == "ERROR":
+                        return
+                    yield event["type"], event["object"]
+
+    async def _apply(self, object: Object) -> None:
+        await self._send(
+            "PATCH",
+            path_of(object),
+            params={"fieldManager": FIELD_MANAGER, "force": "true"},
+            headers={"content-type": "application/apply-patch+yaml"},
+            content=msgspec.json.encode(object),
+        )
+
+    async def _send(self, method: str, path: str, **options: Any) -> bytes:
+        async with self._open(method, path, **options) as response:
+            return await response.aread()
+
+    @asynccontextmanager
+    async def _open(self, method: str, path: str, **options: Any) -> AsyncIterator[httpx.Response]:
+        if self._http.is_closed:
+            raise KubeError(f"{method} {path} was not sent, since the client is closed.")
+        try:
+            async with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    cause, status = _cause(await response.aread()), response.status_code
+                    raise KubeError(f"{method} {path} gave {status}: {cause}", status)
+                yield response
+        except (httpx.TransportError, ssl.SSLError) as error:
+            cause = str(error) or type(error).__name__
+            raise KubeError(f"{method} {path} got no answer: {cause}") from error
+
+
+def _cause(body: bytes) -> str:
+    """A Status object's message, or a health report without the checks that passed."""
+    try:
+        return str(msgspec.json.decode(body, type=Object)["message"])
+    except (msgspec.DecodeError, KeyError):
+        lines = body.decode(errors="replace").splitlines()
+        return "; ".join(line for line in lines if not line.startswith("[+]"))
