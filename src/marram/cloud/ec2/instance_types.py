@@ -66,6 +66,6 @@ def instance_type_named(name: str) -> InstanceType:
     if name not in INSTANCE_TYPES:
         raise AwsError(
             "InvalidParameterValue",
-            f"The instance type '{name}' is not offered. DescribeInstanceTypes lists those that are.",
+            f"The instance type '{name}' is not offered. See DescribeInstanceTypes.",
         )
     return INSTANCE_TYPES[name]

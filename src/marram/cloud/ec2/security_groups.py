@@ -10,6 +10,7 @@ from marram.wire.errors import AwsError
 DEFAULT_NAME = "default"
 MAX_RULES_EACH_WAY = 500
 ALL_PROTOCOLS = "-1"
+PORTED_PROTOCOLS = ("tcp", "udp", "icmp", "icmpv6")
 ANYWHERE = "0.0.0.0/0"
 
 

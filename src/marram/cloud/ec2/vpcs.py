@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from ipaddress import IPv4Network
 
 from marram.cloud.ec2.cidrs import NETMASKS, parse_block
-from marram.cloud.ec2.records import NetworkAcl, Subnet, Vpc
+from marram.cloud.ec2.records import NetworkAcl, RouteTable, Subnet, Vpc
 from marram.cloud.ec2.route_tables import associate, new_route_table
 from marram.cloud.ec2.security_groups import ALL_PROTOCOLS, DEFAULT_NAME, add_rule, new_group
 from marram.cloud.installation import installation_of
@@ -43,6 +43,13 @@ def add_block(tx: Transaction, vpc: Vpc, cidr: str) -> Vpc:
     for other in vpc.cidrs:
         if block.overlaps(IPv4Network(other)):
             raise AwsError("CidrConflict", f"The CIDR '{cidr}' overlaps {other} of {vpc.id}.")
+    for table in tx.all(RouteTable, vpc_id=vpc.id):
+        for route in table.routes:
+            if IPv4Network(route.destination).subnet_of(block):
+                raise AwsError(
+                    "CidrConflict",
+                    f"The CIDR '{cidr}' covers the route to {route.destination} in {table.id}.",
+                )
     for private in map(IPv4Network, _RANGES_THAT_DO_NOT_MIX):
         if block.overlaps(private) and not IPv4Network(vpc.cidrs[0]).overlaps(private):
             raise AwsError(

@@ -1,0 +1,63 @@
+"""The resources and condition keys that IAM sees for EC2's operations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from marram.api.ec2.kinds import VPC, Kind, arn, arn_of, distinct
+from marram.api.ec2.parameters import Request
+from marram.api.ec2.tagging import specified_tags
+from marram.api.operation import Access, AccessRule, Call
+from marram.cloud.ec2.records import Instance
+from marram.cloud.record import Record
+from marram.cloud.tags import tag_conditions
+
+Context = Mapping[str, Sequence[str]]
+
+
+def on(kind: Kind[Record], member: str) -> AccessRule:
+    """The resource, or each of the resources, whose id is in this member."""
+
+    def rule(call: Call, request: Request) -> Iterator[Access]:
+        ids = request.get(member) or "*"
+        for id in [ids] if isinstance(ids, str) else distinct(ids):
+            yield access_by_id(call, kind, id)
+
+    return rule
+
+
+def creating(kind: Kind[Record]) -> AccessRule:
+    """For the operation that is named for its kind, as CreateRouteTable is for `route-table`."""
+    action = "Create" + kind.name.title().replace("-", "")
+    return lambda call, request: access_to_create(call, request, kind, action)
+
+
+def all_of(*rules: AccessRule) -> AccessRule:
+    return lambda call, request: (access for rule in rules for access in rule(call, request))
+
+
+def access_by_id(call: Call, kind: Kind[Record], id: str) -> Access:
+    """An id that names nothing is judged by its ARN alone, and the handler then refuses it."""
+    if record := kind.find(call, id):
+        return access_to(record)
+    return Access(arn(call.region, call.account, kind.name, id), {"ec2:Region": [call.region]})
+
+
+def access_to(record: Record) -> Access:
+    context = tag_conditions(None, record.tags) | {"ec2:Region": [record.region]}
+    context |= {f"ec2:ResourceTag/{key}": [value] for key, value in record.tags.items()}
+    if vpc_id := getattr(record, "vpc_id", None):
+        context["ec2:Vpc"] = [arn(record.region, record.account, VPC.name, vpc_id)]
+    if isinstance(record, Instance):
+        context["ec2:InstanceType"] = [record.instance_type]
+    return Access(arn_of(record), context)
+
+
+def access_to_create(
+    call: Call, request: Request, kind: Kind[Record], action: str, more: Context | None = None
+) -> Iterator[Access]:
+    """The new resource, and ec2:CreateTags on it if the request tags it."""
+    tags = specified_tags(request, kind)
+    resource = arn(call.region, call.account, kind.name, "*")
+    context = {"ec2:Region": [call.region], **tag_conditions(tags, None), **(more or {})}
+    yield Access(resource, context)
+    if tags:
+        yield Access(resource, {**context, "ec2:CreateAction": [action]}, "ec2:CreateTags")

@@ -1,0 +1,73 @@
+"""The node image of each Kubernetes release in the cache."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from marram.api.ec2.filters import filtered, member
+from marram.api.operation import Call, Shape, any_resource, operation
+from marram.cloud.ec2.instances import release_of
+from marram.images.cache import NotCached
+from marram.images.releases import ARCHITECTURE, RELEASES, Release
+from marram.wire.errors import AwsError
+
+if TYPE_CHECKING:
+    from types_boto3_ec2 import type_defs as aws
+
+OWNER_ALIAS = "amazon"
+OWNER_ID = "602401143452"
+"""The account that publishes the EKS images which these stand in for."""
+
+FILTERS = {
+    "image-id": member("ImageId"),
+    "name": member("Name"),
+    "description": member("Description"),
+    "architecture": member("Architecture"),
+    "image-type": member("ImageType"),
+    "is-public": member("Public"),
+    "owner-id": member("OwnerId"),
+    "owner-alias": member("ImageOwnerAlias"),
+    "state": member("State"),
+    "root-device-type": member("RootDeviceType"),
+    "virtualization-type": member("VirtualizationType"),
+}
+
+
+@operation(
+    "ec2",
+    "DescribeImages",
+    access=any_resource,
+    honours=["ImageIds", "Owners", "Filters", "IncludeDeprecated", "IncludeDisabled"],
+    page_key="ImageId",
+)
+def describe_images(call: Call, request: aws.DescribeImagesRequestTypeDef) -> Shape:
+    named = {cached_release(call, id).minor for id in set(request.get("ImageIds", []))}
+    owned = {OWNER_ALIAS, OWNER_ID}.intersection(request.get("Owners") or [OWNER_ID])
+    images = (_shape(RELEASES[minor]) for minor in named or call.cache.minors() if owned)
+    return {"Images": filtered(call, request, images, FILTERS)}
+
+
+def cached_release(call: Call, image_id: str) -> Release:
+    release = release_of(image_id)
+    if release.minor not in call.cache.minors():
+        raise AwsError("InvalidAMIID.Unavailable", f"{image_id}: {NotCached(release.minor)}")
+    return release
+
+
+def _shape(release: Release) -> Shape:
+    return {
+        "ImageId": release.image_id,
+        "Name": f"marram-node-{release.release_version}",
+        "Description": f"Debian with Kubernetes {release.version}",
+        "Architecture": ARCHITECTURE,
+        "ImageType": "machine",
+        "Public": True,
+        "OwnerId": OWNER_ID,
+        "ImageOwnerAlias": OWNER_ALIAS,
+        "State": "available",
+        "PlatformDetails": "Linux/UNIX",
+        "RootDeviceType": "ebs",
+        "VirtualizationType": "hvm",
+        "ImdsSupport": "v2.0",
+        "BlockDeviceMappings": [],
+    }

@@ -1,0 +1,116 @@
+"""How a network interface is shown and filtered, by itself and as part of its instance."""
+
+from marram.api.ec2.filters import Filters, always
+from marram.api.ec2.security_groups import group_identifiers
+from marram.api.ec2.tagging import tag_list
+from marram.api.operation import Shape
+from marram.cloud.ec2.ids import derived_id
+from marram.cloud.ec2.public_addresses import public_address_of
+from marram.cloud.ec2.records import Instance, NetworkInterface, SecurityGroup, Subnet
+from marram.cloud.ec2.zones import private_dns_name, zone_id
+from marram.cloud.transaction import Transaction
+
+INSTANCE_KEYS = Instance.key_of("")
+
+FILTERS: Filters[NetworkInterface] = {
+    "network-interface-id": "id",
+    "vpc-id": "vpc_id",
+    "subnet-id": "subnet_id",
+    "description": "description",
+    "mac-address": "mac",
+    "source-dest-check": "source_dest_check",
+    "interface-type": always("interface"),
+    "status": lambda tx, eni: _status(eni),
+    "requester-managed": lambda tx, eni: is_managed(eni),
+    "availability-zone": lambda tx, eni: tx.require(Subnet, eni.subnet_id).zone,
+    "group-id": "group_ids",
+    "group-name": lambda tx, eni: [tx.require(SecurityGroup, id).name for id in eni.group_ids],
+    "private-ip-address": lambda tx, eni: _addresses(eni),
+    "addresses.private-ip-address": lambda tx, eni: _addresses(eni),
+    "private-dns-name": lambda tx, eni: private_dns_name(eni.region, eni.address),
+    "association.public-ip": lambda tx, eni: public_address_of(tx, eni.id),
+    "attachment.instance-id": lambda tx, eni: _instance_id(eni),
+    "attachment.attachment-id": lambda tx, eni: _attachment_id(eni),
+    "attachment.status": lambda tx, eni: eni.attached_to and "attached",
+}
+
+
+def is_managed(interface: NetworkInterface) -> bool:
+    """Whether it belongs to another service's resource, such as a cluster."""
+    return interface.owner is not None and not interface.owner.startswith(INSTANCE_KEYS)
+
+
+def instance_interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
+    public = public_address_of(tx, interface.id)
+    association = public and {"PublicIp": public, "PublicDnsName": "", "IpOwnerId": "amazon"}
+    return {
+        "NetworkInterfaceId": interface.id,
+        "InterfaceType": "interface",
+        "VpcId": interface.vpc_id,
+        "SubnetId": interface.subnet_id,
+        "OwnerId": interface.account,
+        "Description": interface.description,
+        "Status": _status(interface),
+        "MacAddress": interface.mac,
+        "SourceDestCheck": interface.source_dest_check,
+        "Groups": group_identifiers(tx, interface.group_ids),
+        "PrivateIpAddress": interface.address,
+        "PrivateDnsName": private_dns_name(interface.region, interface.address),
+        "PrivateIpAddresses": [
+            {
+                "PrivateIpAddress": address,
+                "PrivateDnsName": private_dns_name(interface.region, address),
+                "Primary": address == interface.address,
+                "Association": association if address == interface.address else None,
+            }
+            for address in _addresses(interface)
+        ],
+        "Ipv4Prefixes": [{"Ipv4Prefix": prefix} for prefix in interface.prefixes] or None,
+        "Ipv6Addresses": [],
+        "Association": association,
+        "Attachment": _attachment(tx, interface),
+    }
+
+
+def interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
+    shape = instance_interface_shape(tx, interface)
+    if instance_id := _instance_id(interface):
+        shape["Attachment"] |= {"InstanceId": instance_id, "InstanceOwnerId": interface.account}
+    zone = tx.require(Subnet, interface.subnet_id).zone
+    return shape | {
+        "AvailabilityZone": zone,
+        "AvailabilityZoneId": zone_id(zone),
+        "RequesterManaged": is_managed(interface),
+        "TagSet": tag_list(interface),
+    }
+
+
+def _addresses(interface: NetworkInterface) -> list[str]:
+    return [interface.address, *interface.secondary_addresses]
+
+
+def _status(interface: NetworkInterface) -> str:
+    return "in-use" if interface.attached_to else "available"
+
+
+def _instance_id(interface: NetworkInterface) -> str | None:
+    key = interface.attached_to or ""
+    return key.removeprefix(INSTANCE_KEYS) if key.startswith(INSTANCE_KEYS) else None
+
+
+def _attachment_id(interface: NetworkInterface) -> str | None:
+    return interface.attached_to and derived_id("eni-attach", interface.id, interface.attached_to)
+
+
+def _attachment(tx: Transaction, interface: NetworkInterface) -> Shape | None:
+    if interface.attached_to is None:
+        return None
+    holder = tx.by_key(interface.attached_to)
+    return {
+        "AttachmentId": _attachment_id(interface),
+        "AttachTime": holder.created if holder else None,
+        "DeviceIndex": 0,
+        "NetworkCardIndex": 0,
+        "Status": "attached",
+        "DeleteOnTermination": interface.owner == interface.attached_to,
+    }

@@ -1,0 +1,177 @@
+"""RunInstances."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from marram.api.ec2.access import access_by_id, access_to, access_to_create
+from marram.api.ec2.images import cached_release
+from marram.api.ec2.instance_attributes import METADATA_MEMBERS, changed_metadata, checked_user_data
+from marram.api.ec2.instance_shapes import reservation_shapes
+from marram.api.ec2.interfaces import configured, primary_address, require_free
+from marram.api.ec2.kinds import GROUP, INSTANCE, INTERFACE, VPC, arn
+from marram.api.ec2.launch_network import (
+    INSTANCE_LEVEL_MEMBERS,
+    NEW_INTERFACE_MEMBERS,
+    LaunchNetwork,
+    launch_network,
+)
+from marram.api.ec2.parameters import Request, required
+from marram.api.ec2.tagging import new_tags
+from marram.api.operation import Access, Call, Shape, operation
+from marram.cloud.ec2.instance_types import DEFAULT_TYPE
+from marram.cloud.ec2.instances import LaunchSpec, launch
+from marram.cloud.ec2.records import Instance, MetadataOptions, NetworkInterface
+from marram.cloud.iam.instance_profiles import find_instance_profile
+from marram.cloud.iam.records import InstanceProfile, Role
+from marram.cloud.record import new_id
+from marram.wire.errors import AwsError
+
+if TYPE_CHECKING:
+    from types_boto3_ec2 import type_defs as aws
+
+MAX_INSTANCES_A_CALL = 100
+
+
+def _access(call: Call, request: Request) -> Iterator[Access]:
+    instance_type = request.get("InstanceType", DEFAULT_TYPE.name)
+    to_create = partial(access_to_create, call, request, action="RunInstances")
+    yield from to_create(INSTANCE, more={"ec2:InstanceType": [instance_type]})
+    image = arn(call.region, "", "image", required(request, "ImageId"))
+    yield Access(image, {"ec2:Region": [call.region]})
+    network = launch_network(call, request)
+    yield access_to(network.subnet)
+    yield from (access_by_id(call, GROUP, id) for id in network.group_ids)
+    if network.existing:
+        yield access_to(network.existing)
+    else:
+        vpc = arn(call.region, call.account, VPC.name, network.subnet.vpc_id)
+        yield from to_create(INTERFACE, more={"ec2:Vpc": [vpc]})
+    profile = _profile(call, request)
+    if profile and profile.role_id:
+        role = call.tx.require(Role, profile.role_id)
+        yield Access(role.arn, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
+
+
+@operation(
+    "ec2",
+    "RunInstances",
+    access=_access,
+    honours=[
+        "ImageId",
+        "InstanceType",
+        "MinCount",
+        "MaxCount",
+        "UserData",
+        "IamInstanceProfile",
+        "TagSpecifications",
+        "Placement.AvailabilityZone",
+        "Placement.AvailabilityZoneId",
+        *INSTANCE_LEVEL_MEMBERS,
+        *(f"MetadataOptions.{member}" for member in METADATA_MEMBERS),
+        *(f"NetworkInterfaces.{member}" for member in NEW_INTERFACE_MEMBERS),
+        "NetworkInterfaces.NetworkInterfaceId",
+        "NetworkInterfaces.DeviceIndex",
+    ],
+    defaults={
+        "Placement.Tenancy": "default",
+        "MetadataOptions.HttpProtocolIpv6": "disabled",
+        "NetworkInterfaces.InterfaceType": "interface",
+        "PrivateDnsNameOptions.HostnameType": "ip-name",
+    },
+)
+def run_instances(call: Call, request: aws.RunInstancesRequestTypeDef) -> Shape:
+    network = launch_network(call, request)
+    spec = _spec(call, request, network)
+    address = primary_address(network.specification)
+    least, most = _counts(request, only_one=bool(address or network.existing))
+    existing = require_free(network.existing) if network.existing else None
+    reservation_id = new_id("r")
+    instances: list[Instance] = []
+    for index in range(most):
+        try:
+            instance = launch(call.tx, network.subnet, spec, address=address, interface=existing)
+        except AwsError:
+            # The first launch proved the request, so a later one can only have run out of room.
+            if index < least:
+                raise
+            break
+        if not existing:
+            _finish_interface(call, request, instance, network.specification)
+        instances.append(
+            call.tx.update(instance, reservation_id=reservation_id, launch_index=index)
+        )
+    (reservation,) = reservation_shapes(call.tx, instances)
+    return reservation
+
+
+def _spec(call: Call, request: Request, network: LaunchNetwork) -> LaunchSpec:
+    profile = _profile(call, request)
+    also_made = [] if network.existing else [INTERFACE]
+    return LaunchSpec(
+        image_id=cached_release(call, required(request, "ImageId")).image_id,
+        instance_type=request.get("InstanceType", DEFAULT_TYPE.name),
+        group_ids=network.group_ids,
+        user_data=_user_data(request.get("UserData", "")),
+        instance_profile_id=profile.id if profile else None,
+        metadata=changed_metadata(MetadataOptions(), request.get("MetadataOptions", {})),
+        tags=new_tags(request, INSTANCE, *also_made),
+        public_ip=False
+        if network.existing
+        else network.specification.get("AssociatePublicIpAddress"),
+    )
+
+
+def _finish_interface(
+    call: Call, request: Request, instance: Instance, specification: Request
+) -> None:
+    interface = call.tx.require(NetworkInterface, instance.interface_id)
+    call.tx.update(
+        configured(call, interface, specification),
+        tags=new_tags(request, INTERFACE, INSTANCE),
+        owner=instance.key if specification.get("DeleteOnTermination", True) else None,
+    )
+
+
+def _counts(request: Request, *, only_one: bool) -> tuple[int, int]:
+    least, most = request["MinCount"], request["MaxCount"]
+    if not 1 <= least <= most:
+        raise AwsError(
+            "InvalidParameterValue",
+            f"MinCount ({least}) must be at least 1, and no more than MaxCount ({most}).",
+        )
+    if only_one and most > 1:
+        raise AwsError(
+            "InvalidParameterCombination",
+            f"Only one instance can have a given address or interface, but MaxCount is {most}.",
+        )
+    if least > MAX_INSTANCES_A_CALL:
+        raise AwsError(
+            "InstanceLimitExceeded",
+            f"One call launches up to {MAX_INSTANCES_A_CALL} instances, but MinCount is {least}.",
+        )
+    return least, min(most, MAX_INSTANCES_A_CALL)
+
+
+def _user_data(encoded: str) -> bytes:
+    try:
+        return checked_user_data(base64.b64decode("".join(encoded.split()), validate=True))
+    except ValueError:
+        raise AwsError("InvalidUserData.Malformed", "UserData is not valid base64.") from None
+
+
+def _profile(call: Call, request: Request) -> InstanceProfile | None:
+    given = request.get("IamInstanceProfile", {})
+    name_or_arn = given.get("Arn") or given.get("Name")
+    if not name_or_arn:
+        return None
+    profile = find_instance_profile(call.tx, call.account, name_or_arn)
+    if profile is None or profile.deleting:
+        raise AwsError(
+            "InvalidParameterValue",
+            f"Invalid IAM Instance Profile: '{name_or_arn}' does not exist in this account.",
+        )
+    return profile
