@@ -20,7 +20,7 @@ def doctor(*, json: bool = False) -> None:
     if json:
         print_json([asdict(finding) for finding in findings])
     else:
-        rows = []
+        rows: list[tuple[str, str, str]] = []
         for finding in findings:
             rows.append((finding.level, finding.name, finding.detail))
             if finding.remedy:

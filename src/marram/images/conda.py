@@ -1,12 +1,13 @@
 """Takes programs out of pinned conda-forge packages, with no solver and no package cache."""
 
 import asyncio
+import hashlib
 import tempfile
 from pathlib import Path
 
 from rattler import Channel, Client
 from rattler.networking import RetryMiddleware
-from rattler.package_streaming import download_and_extract
+from rattler.package_streaming import download_to_path, extract
 
 from marram.images.errors import ImageError
 from marram.images.recipes import CHANNEL, PLATFORM, Package
@@ -16,33 +17,30 @@ _DOWNLOAD_SECONDS = 1800
 
 def fetch(root: Path, folders: dict[Package, str]) -> None:
     """Puts each package's files into its folder under `root`."""
-
-    async def fetch_one(package: Package, scratch: Path) -> None:
-        unpacked = scratch / package.archive
-        await _download(package, unpacked)
-        folder = root / folders[package]
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in package.files:
-            (unpacked / name).resolve().rename(folder / Path(name).name)
-
-    async def fetch_all(scratch: Path) -> None:
-        # Every download ends before its scratch folder is removed, even if another fails.
-        fetches = (fetch_one(package, scratch) for package in folders)
-        for failure in await asyncio.gather(*fetches, return_exceptions=True):
-            if failure is not None:
-                raise failure
-
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        asyncio.run(fetch_all(Path(scratch)))
+    for package, folder in folders.items():
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            archive, unpacked = Path(scratch, package.archive), Path(scratch, "unpacked")
+            _download(package, archive)
+            extract(archive, unpacked)
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            for name in package.files:
+                (unpacked / name).resolve().rename(root / folder / Path(name).name)
 
 
-async def _download(package: Package, folder: Path) -> None:
+def _download(package: Package, archive: Path) -> None:
     url = f"{Channel(CHANNEL).base_url}{PLATFORM}/{package.archive}"
     client = Client([RetryMiddleware()], timeout=_DOWNLOAD_SECONDS)
     try:
-        await download_and_extract(client, url, folder, bytes.fromhex(package.sha256))
+        asyncio.run(download_to_path(client, url, archive))
     except Exception as error:  # rattler's errors have no common base
         raise ImageError(f"Could not fetch {package.archive} from {CHANNEL}: {error}") from error
+    # rattler's download_and_extract takes an expected hash, but does not enforce it.
+    with archive.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if digest != package.sha256:
+        raise ImageError(
+            f"{package.archive} from {CHANNEL} has the SHA-256 {digest}, not {package.sha256}."
+        )
 
 
 def set_library_folder(program: Path, folder: Path) -> None:
