@@ -8,17 +8,38 @@ from urllib.parse import urlsplit
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.linux.routes import is_routed_to_marram
+from marram.wire.sigv4 import Credentials, presign
+
+STATUS_PATH = "/marram/status"
 
 
-def fetch(home: Home, path: str) -> bytes | None:
-    """The body of a successful GET, or None if the service does not answer."""
+def answers(home: Home) -> bool:
     try:
-        target = home.connection()
+        _get(home, "/marram/health")
     except UserError:
-        return None
+        return False
+    return True
+
+
+def read_status(home: Home) -> bytes:
+    target = home.connection()
+    url = presign(
+        Credentials(target.access_key_id, target.secret_access_key),
+        target.endpoint + STATUS_PATH,
+        region=target.region,
+        service="marram",
+        headers={},
+        expires=60,
+    )
+    return _get(home, url.removeprefix(target.endpoint))
+
+
+def _get(home: Home, path: str) -> bytes:
+    target = home.connection()
+    silent = UserError(f"Marram does not answer at {target.endpoint}. Run `sudo marram up`.")
     # With the link gone, the packets would take the default route and leave the host.
     if not is_routed_to_marram(target.address):
-        return None
+        raise silent
     name = urlsplit(target.endpoint).netloc
     try:
         context = ssl.create_default_context(cafile=home.ca_certificate)
@@ -28,10 +49,9 @@ def fetch(home: Home, path: str) -> bytes | None:
         with connection.sock:
             connection.request("GET", path)
             response = connection.getresponse()
-            return response.read() if response.status == 200 else None
-    except (OSError, HTTPException):
-        return None
-
-
-def answers(home: Home) -> bool:
-    return fetch(home, "/marram/health") is not None
+            body = response.read()
+    except (OSError, HTTPException) as error:
+        raise silent from error
+    if response.status != 200:
+        raise UserError(body.decode(errors="replace"))
+    return body

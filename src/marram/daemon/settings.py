@@ -47,6 +47,8 @@ def load_settings() -> Settings:
         except msgspec.ValidationError as error:
             raise UserError(f"{sources[name]}: {name} = {value!r} is not valid. {error}") from None
     settings = _convert(home, values)
+    if settings.public_cidr and not 16 <= settings.public_cidr.prefixlen <= 24:
+        raise UserError(f"public_cidr must be from /16 to /24, unlike {settings.public_cidr}.")
     for path in (home.root, settings.cache):
         if set(str(path)) & set(PATH_SEPARATORS):
             raise UserError(f"{path} has one of `{PATH_SEPARATORS}`, which overlay mounts reserve.")

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -21,6 +23,9 @@ class Outcome:
 
 
 SETTLED = Outcome()
+
+waker: ContextVar[Callable[[], None]] = ContextVar("waker")
+"""Within a pass, a function that asks for another pass over the same key."""
 
 
 class WorkQueue:
@@ -52,6 +57,7 @@ class WorkQueue:
         await asyncio.gather(*self._passes.values(), return_exceptions=True)
 
     async def _work(self, key: str) -> None:
+        waker.set(partial(self.wake, key))
         try:
             while key in self._woken:
                 self._woken.discard(key)

@@ -1,0 +1,127 @@
+"""`marram up`, `serve`, `status` and `down`."""
+
+import json as json_format
+import os
+import sys
+from typing import Any
+
+from marram.cli.setup import ensure_cache
+from marram.daemon import health, lock
+from marram.daemon.client_files import hand_over
+from marram.daemon.errors import UserError
+from marram.daemon.launch import launch
+from marram.daemon.requirements import check_host
+from marram.daemon.settings import Settings, load_settings
+from marram.images.cache import Cache
+from marram.images.releases import DEFAULT_MINOR
+
+
+def up() -> None:
+    """Start the service in the background, and return once it answers."""
+    settings = _prepare_host()
+    home = settings.home
+    if pid := lock.holder(home):
+        if not health.answers(home):
+            raise UserError(
+                f"Process {pid} runs {home.root}, but does not answer. See {home.log}, or run "
+                "`sudo marram down` and then `sudo marram up`."
+            )
+        hand_over(home)
+    else:
+        launch(settings)
+        if not health.answers(home):
+            raise UserError(
+                f"The service runs, but this host cannot reach {home.connection().address} on "
+                "port 443. Let outgoing connections to it through the host's firewall."
+            )
+    print(f"Marram is up at {home.connection().endpoint}.")
+
+
+def serve() -> None:
+    """Run the service in the foreground. Clusters go on running when it stops."""
+    from marram.daemon import service
+
+    service.serve(_prepare_host(), on_ready=lambda: None)
+
+
+def status(*, json: bool = False) -> None:
+    """Show what runs, and what waits and why. The exit status is 1 if the service is down.
+
+    Parameters
+    ----------
+    json
+        Print JSON.
+    """
+    from marram.cli.terminal import print_json
+
+    home = load_settings().home
+    try:
+        report = json_format.loads(health.read_status(home))
+    except UserError:
+        if json:
+            print_json({"running": False, "pid": None})
+        raise
+    if json:
+        print_json(report)
+    else:
+        _print_report(report)
+
+
+def down(*, destroy: bool = False, yes: bool = False) -> None:
+    """Stop the service and all that it runs, and keep the data.
+
+    Parameters
+    ----------
+    destroy
+        Also delete every cluster, instance and record. The cache stays.
+    yes
+        Do not ask first.
+    """
+    from marram.cli.terminal import confirm
+
+    settings = load_settings()
+    home = settings.home
+    if os.geteuid() != 0:
+        raise UserError("Changing the host needs root. Run this command with sudo.")
+    # The lock shows that the folder is Marram's, and not one that was named by mistake.
+    if not home.lock.exists():
+        print(f"There is no installation in {home.root}.", file=sys.stderr)
+        return
+    if destroy and not yes:
+        confirm(f"Delete every cluster, instance and record in {home.root}?")
+
+    from marram.daemon.shutdown import shut_down
+
+    shut_down(settings, destroy=destroy)
+    print("Marram is removed." if destroy else f"Marram is down. Its data is in {home.root}.")
+
+
+def _prepare_host() -> Settings:
+    settings = load_settings()
+    if errors := [finding for finding in check_host(settings) if finding.level == "error"]:
+        raise UserError("\n".join(f"{error.detail} {error.remedy}" for error in errors))
+    ensure_cache(settings, Cache(settings.cache).minors() or [DEFAULT_MINOR])
+    return settings
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    from marram.cli.terminal import print_table
+
+    print(f"Marram is up at {report['endpoint']}, as process {report['pid']}.")
+    print(f"Workloads reserve {report['reserved_mib']} of {report['memory_mib']} MiB.")
+    tables: dict[tuple[str, ...], list[tuple[Any, ...]]] = {
+        ("CLUSTER", "REGION", "VERSION", "STATE", "ISSUES"): [
+            (c["name"], c["region"], c["version"], c["state"], " ".join(c["issues"]) or None)
+            for c in report["clusters"]
+        ],
+        ("INSTANCE", "REGION", "STATE"): [
+            (i["id"], i["region"], i["state"]) for i in report["instances"]
+        ],
+        ("RECONCILER", "KEY", "WAITS FOR"): [
+            (w["reconciler"], w["key"], w["for"]) for w in report["waiting"]
+        ],
+    }
+    for header, rows in tables.items():
+        if rows:
+            print()
+            print_table([header, *rows])

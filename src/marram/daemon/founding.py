@@ -1,0 +1,91 @@
+"""Makes a new installation's first records, and brings an old one's up to date with this host."""
+
+import os
+import secrets
+from ipaddress import IPv4Network
+
+from marram.cloud.ec2.default_vpc import create_default_vpc
+from marram.cloud.iam.access_keys import new_access_key
+from marram.cloud.iam.operator import OPERATOR_NAME, create_operator
+from marram.cloud.iam.records import AccessKey, User
+from marram.cloud.installation import Host, Installation
+from marram.cloud.record import new_id
+from marram.cloud.transaction import Transaction
+from marram.daemon.errors import UserError
+from marram.daemon.settings import Settings
+from marram.linux.routes import Route, routes
+from marram.pki.certificates import new_authority
+from marram.wire.sigv4 import Credentials
+
+# Reserved for benchmarking, so it is neither on the internet nor in a VPC or a LAN.
+DEFAULT_RANGE = IPv4Network("198.18.0.0/15")
+SLICE_PREFIX = 20
+
+
+def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
+    """Returns the operator's key. `link` is the installation's own, if it is already there."""
+    # Routes as wide as a /1 are how VPNs replace the default one.
+    taken = [r for r in routes() if r.link != link and r.destination.prefixlen >= 8]
+    installation = tx.find(Installation) or _install(tx, settings, taken)
+    cidr = IPv4Network(installation.cidr)
+    if settings.public_cidr not in (None, cidr):
+        raise UserError(f"This installation has {cidr}, and public_cidr cannot be changed.")
+    if clash := _clash(cidr, taken):
+        raise UserError(
+            f"This installation's addresses, {cidr}, overlap the host's route to "
+            f"{clash.destination} on {clash.link}. Remove that route, and try again."
+        )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    host = tx.find(Host) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
+    tx.update(
+        host, memory_mib=settings.memory_mib or memory, reserved_fraction=settings.reserved_fraction
+    )
+    return _operator_key(tx, installation.account)
+
+
+def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Installation:
+    id = secrets.token_hex(3)
+    domain = f"{id}.marram.internal"
+    authority = new_authority(f"Marram {id}", only_domain=domain)
+    installation = tx.put(
+        Installation(
+            id=id,
+            account=str(10**11 + secrets.randbelow(9 * 10**11)),
+            region=settings.region,
+            domain=domain,
+            cidr=str(settings.public_cidr or _free_slice(taken)),
+            ca_certificate=authority.certificate,
+            ca_key=authority.key,
+            session_key=secrets.token_bytes(32),
+        )
+    )
+    create_default_vpc(tx, installation.account, settings.region)
+    return installation
+
+
+def _free_slice(taken: list[Route]) -> IPv4Network:
+    free = [s for s in DEFAULT_RANGE.subnets(new_prefix=SLICE_PREFIX) if not _clash(s, taken)]
+    if not free:
+        raise UserError(
+            f"The host has routes to all of {DEFAULT_RANGE}. Set public_cidr in marram.toml to an "
+            "unused block, such as 100.100.0.0/20."
+        )
+    # At random, since an installation that is down has no route to show which slice is its own.
+    return secrets.choice(free)
+
+
+def _clash(cidr: IPv4Network, taken: list[Route]) -> Route | None:
+    return next((route for route in taken if route.destination.overlaps(cidr)), None)
+
+
+def _operator_key(tx: Transaction, account: str) -> Credentials:
+    """An operator who has deleted their own user or keys gets back in by restarting."""
+    user = tx.find(User, account=account, name=OPERATOR_NAME)
+    if user is None:
+        return create_operator(tx, account)
+    key = tx.find(AccessKey, user_id=user.id, active=True)
+    if key is None:
+        for inactive in tx.all(AccessKey, user_id=user.id):
+            tx.delete(inactive)
+        key = new_access_key(tx, user)
+    return Credentials(key.id, key.secret_access_key)

@@ -1,0 +1,89 @@
+"""Everything that one installation does to this host: how it starts, and how it is undone."""
+
+import asyncio
+from pathlib import Path
+
+from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
+from marram.cloud.ec2.records import Instance, Vpc
+from marram.cloud.eks.records import Member
+from marram.cloud.installation import Installation, installation_of
+from marram.cloud.reconciling import Reconciler
+from marram.host.container_machine import ContainerDriver
+from marram.host.edge import ensure_edge
+from marram.host.machines import Machines
+from marram.host.members import Members
+from marram.host.name_servers import host_corefile, run_name_server
+from marram.host.networks import Networks, ServeMetadata
+from marram.host.sandboxes import Sandboxes
+from marram.host.site import Site
+from marram.host.uplink import Uplink
+from marram.host.vpc_plan import public_names
+from marram.linux import hosts_file
+from marram.linux.netlink import NetworkChanges
+from marram.reconcile.queue import SETTLED, Outcome, waker
+
+RESOLV_CONF = Path("/etc/resolv.conf")
+# Nothing announces a change to resolv.conf, /etc/hosts or legacy iptables.
+RECHECK_SECONDS = 30
+
+
+class Agent:
+    def __init__(
+        self, database: Database, site: Site, blobs: Blobs, serve_metadata: ServeMetadata
+    ) -> None:
+        self._database = database
+        self._site = site
+        self._uplink = Uplink(site)
+        self._sandboxes = Sandboxes(site)
+        self._networks = Networks(database, site, self._sandboxes, serve_metadata)
+        self._changes: NetworkChanges | None = None
+        driver = ContainerDriver(site, self._sandboxes, self._networks, blobs)
+        members = Members(database, site, self._sandboxes, self._networks, blobs)
+        self.reconcilers = [
+            Reconciler("uplink", Installation, self._keep_uplink),
+            Reconciler("names", Installation, self._publish_names),
+            Reconciler("networks", Vpc, self._networks.reconcile),
+            Reconciler("machines", Instance, Machines(database, driver).reconcile),
+            Reconciler("members", Member, members.reconcile),
+        ]
+
+    async def start(self) -> None:
+        """Afterwards the edge exists, and the API's name leads to it."""
+        installation = installation_of(self._database.read())
+        await asyncio.to_thread(ensure_edge, self._site, installation)
+        await asyncio.to_thread(self._uplink.ensure, installation)
+        await self._publish_names(installation.id)
+        await self._networks.remove_strays()
+
+    def close(self) -> None:
+        """Workloads go on."""
+        self._networks.close()
+        if self._changes:
+            self._changes.close()
+
+    async def _keep_uplink(self, _: str) -> Outcome:
+        self._changes = self._changes or NetworkChanges(waker.get())
+        installation = installation_of(self._database.read())
+        await asyncio.to_thread(self._uplink.ensure, installation)
+        resolv_conf = RESOLV_CONF.read_text(errors="replace") if RESOLV_CONF.exists() else ""
+        corefile = host_corefile(installation.host_address, installation.domain, resolv_conf)
+        await run_name_server(
+            self._site, self._sandboxes, "resolver", None, corefile, hosts_file.own_entries()
+        )
+        return Outcome(again_in=RECHECK_SECONDS)
+
+    async def _publish_names(self, _: str) -> Outcome:
+        names = public_names(self._database.read())
+        await asyncio.to_thread(hosts_file.write_block, self._site.scope, names)
+        return SETTLED
+
+
+async def leave_host(site: Site, grace_seconds: float) -> None:
+    """Stop every workload and undo every change to the host. It reads no record, and keeps data."""
+    sandboxes = Sandboxes(site)
+    await asyncio.gather(*(sandboxes.stop(id, grace_seconds) for id in sandboxes.ids()))
+    Uplink(site).close()
+    hosts_file.write_block(site.scope, {})
+    for id in site.namespace_ids():
+        site.namespace(id).delete()

@@ -1,0 +1,103 @@
+"""The container driver: an instance as a privileged sandbox on an overlay of the node image."""
+
+import asyncio
+import json
+import re
+from pathlib import Path
+
+from marram.blobs.folder import Blobs
+from marram.cloud.ec2.records import Instance, NetworkInterface, console_blob
+from marram.host.networks import Networks
+from marram.host.sandboxes import Sandboxes, guest_command
+from marram.host.site import Site
+from marram.linux.oci import Spec
+
+# An overlay cannot hold another's upper layer, so these are real folders.
+DATA_FOLDERS = ("/var/lib/containerd", "/var/lib/kubelet")
+
+
+class ContainerDriver:
+    def __init__(self, site: Site, sandboxes: Sandboxes, networks: Networks, blobs: Blobs) -> None:
+        self._site = site
+        self._sandboxes = sandboxes
+        self._networks = networks
+        self._blobs = blobs
+
+    async def running(self, id: str) -> str | None:
+        return await self._sandboxes.generation(id)
+
+    async def boot(
+        self, instance: Instance, interface: NetworkInterface, dns: str, generation: str
+    ) -> None:
+        namespace = self._site.namespace(instance.id)
+        await asyncio.to_thread(namespace.create)
+        await self._networks.plug(interface, namespace)
+        spec = await asyncio.to_thread(self._prepare, instance, interface, dns, generation)
+        await self._sandboxes.start(instance.id, spec)
+
+    async def halt(self, id: str) -> None:
+        await self._sandboxes.stop(id)
+        self._site.namespace(id).delete()
+
+    async def remove(self, id: str) -> None:
+        await self._sandboxes.remove(id)
+        self._site.namespace(id).delete()
+
+    def _prepare(
+        self, instance: Instance, interface: NetworkInterface, dns: str, generation: str
+    ) -> Spec:
+        folder = self._sandboxes.folder(instance.id)
+        folders = {inside: folder / Path(inside).name for inside in DATA_FOLDERS}
+        for path in folders.values():
+            path.mkdir(parents=True, exist_ok=True)
+        short_name, _, domain = instance.hostname.partition(".")
+        own_name = f"{interface.address} {instance.hostname} {short_name}"
+        settings = {
+            "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n{own_name}\n",
+            "/etc/resolv.conf": f"nameserver {dns}\nsearch {domain}\n",
+        }
+        # The kubelet reads the node's capacity from these.
+        hardware = {
+            "/proc/meminfo": _meminfo(instance.memory_mib),
+            "/sys/devices/system/cpu/online": f"0-{instance.cpus - 1}\n",
+        }
+        return Spec(
+            command=guest_command("machine"),
+            layers=self._layers(instance, folder),
+            hostname=instance.hostname,
+            network=self._site.namespace(instance.id).path,
+            console=self._blobs.path(console_blob(instance.id)),
+            generation=generation,
+            privileged=True,
+            folders=folders | _stand_ins(folder, settings),
+            read_only=_stand_ins(folder, hardware),
+            memory_mib=instance.memory_mib,
+            cpus=instance.cpus,
+        )
+
+    def _layers(self, instance: Instance, folder: Path) -> tuple[Path, ...]:
+        """A machine keeps the layers that it first booted on, since its changes lie on them."""
+        chosen = folder / "layers.json"
+        if chosen.exists():
+            layers = tuple(map(Path, json.loads(chosen.read_text())))
+            if all(layer.is_dir() for layer in layers):
+                return layers
+        layers = self._site.cache.layers(instance.kubernetes)
+        draft = chosen.with_suffix(".draft")
+        draft.write_text(json.dumps([str(layer) for layer in layers]))
+        draft.replace(chosen)
+        return layers
+
+
+def _stand_ins(folder: Path, files: dict[str, str]) -> dict[str, Path]:
+    paths = {inside: folder / Path(inside).name for inside in files}
+    for inside, path in paths.items():
+        path.write_text(files[inside])
+        path.chmod(0o644)
+    return paths
+
+
+def _meminfo(memory_mib: int) -> str:
+    text = Path("/proc/meminfo").read_text()
+    text = re.sub(r"(?m)^(Mem(?:Total|Free|Available): +)\d+", rf"\g<1>{memory_mib * 1024}", text)
+    return re.sub(r"(?m)^(Swap\w+: +)\d+", r"\g<1>0", text)

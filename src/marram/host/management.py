@@ -1,0 +1,61 @@
+"""A control plane's second link, to the edge. No security group or route table applies to it.
+
+It carries Marram's own requests, the IAM webhooks and the cluster's public endpoint.
+"""
+
+from marram.cloud.eks.records import Cluster, Member
+from marram.cloud.installation import Installation
+from marram.host import edge
+from marram.host.control_plane import API_PORT
+from marram.host.site import Site, link_name
+from marram.linux import network
+
+LINK = "management"
+REPLY_TABLE = 100
+
+
+def connect(site: Site, installation: Installation, member: Member, cluster: Cluster) -> None:
+    namespace = site.namespace(member.id)
+    own, gateway = member.management_address, installation.api_address
+    public = [cluster.public_address] if cluster.public_address else []
+    edge.connect(site, _edge_link(member.id), namespace, LINK)
+    with namespace.entered():
+        network.replace_table("marram", _firewall(member, cluster))
+        network.set_sysctls({"ipv4/ip_unprivileged_port_start": API_PORT, "ipv4/ip_forward": 0})
+        network.ip(
+            *(f"address add {address}/32 dev {LINK}" for address in (own, *public)),
+            *(f"rule add from {address} table {REPLY_TABLE}" for address in (own, *public)),
+            f"link set {LINK} up",
+            f"route add {gateway}/32 dev {LINK} src {own}",
+            f"route add default via {gateway} dev {LINK} onlink table {REPLY_TABLE}",
+        )
+    edge.route(site, _edge_link(member.id), own, public)
+
+
+def disconnect(site: Site, member_id: str) -> None:
+    edge.disconnect(site, _edge_link(member_id))
+
+
+def _edge_link(member_id: str) -> str:
+    return link_name(edge.MANAGEMENT_LINK, member_id)
+
+
+def _firewall(member: Member, cluster: Cluster) -> str:
+    public = "\n".join(
+        f"ip daddr {cluster.public_address} ip saddr {cidr} accept"
+        for cidr in (cluster.public_access_cidrs if cluster.public_address else ())
+    )
+    return f"""
+    chain input {{
+        type filter hook input priority filter; policy drop
+        iifname lo accept
+        ct state established,related accept
+        tcp dport {API_PORT} jump api
+    }}
+    chain api {{
+        iifname eth0 fib daddr . iif type local accept
+        iifname eth0 drop
+        ip daddr {member.management_address} accept
+        {public}
+    }}
+    """

@@ -1,0 +1,105 @@
+"""Keeps a router, a name server and a metadata address for each VPC that has something in it."""
+
+import asyncio
+import socket
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from marram.cloud.database import Database
+from marram.cloud.ec2.records import NetworkInterface, Vpc
+from marram.cloud.installation import claim_service_address, installation_of
+from marram.cloud.transaction import on_read
+from marram.host.name_servers import run_name_server, vpc_corefile
+from marram.host.router import Router
+from marram.host.sandboxes import Sandboxes
+from marram.host.site import Site
+from marram.host.vpc_plan import METADATA_ADDRESS, VpcPlan, plan_vpc
+from marram.linux.hosts_file import hosts_lines
+from marram.linux.namespaces import Namespace
+from marram.reconcile.queue import SETTLED, Outcome
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+ServeMetadata = Callable[[str, socket.socket], Awaitable[Closeable]]
+"""Answers a VPC's metadata requests on a socket."""
+
+
+class Networks:
+    def __init__(
+        self, database: Database, site: Site, sandboxes: Sandboxes, serve_metadata: ServeMetadata
+    ) -> None:
+        self._database = database
+        self._site = site
+        self._sandboxes = sandboxes
+        self._serve_metadata = serve_metadata
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._applied: dict[str, VpcPlan] = {}
+        self._metadata: dict[str, Closeable] = {}
+
+    async def reconcile(self, vpc_id: str) -> Outcome:
+        async with self._locks[vpc_id]:
+            plan = await self._route(vpc_id)
+        if plan and plan.dns_addresses:
+            host = installation_of(self._database.read()).host_address
+            await run_name_server(
+                self._site,
+                self._sandboxes,
+                vpc_id,
+                self._site.namespace(vpc_id).path,
+                vpc_corefile(plan.dns_addresses, host),
+                hosts_lines(plan.names),
+            )
+        else:
+            await self._sandboxes.remove(vpc_id)
+        return SETTLED
+
+    async def plug(self, interface: NetworkInterface, namespace: Namespace) -> None:
+        """Returns once the interface carries packets, under the rules that the records have now."""
+        # The caller should not be woken by every change in the VPC.
+        watching = on_read.set(None)
+        try:
+            async with self._locks[interface.vpc_id]:
+                plan = await self._route(interface.vpc_id)
+                if plan is None or interface.id not in plan.ports:
+                    raise LookupError(f"{interface.id} is not attached.")
+                router = Router(self._site, interface.vpc_id)
+                await asyncio.to_thread(router.plug, plan.ports[interface.id], namespace)
+        finally:
+            on_read.reset(watching)
+
+    async def remove_strays(self) -> None:
+        """A VPC may have been deleted just before the service stopped."""
+        for id in {*self._site.namespace_ids(), *self._sandboxes.ids()}:
+            if id.startswith("vpc-") and self._database.read().get(Vpc, id) is None:
+                await self.reconcile(id)
+
+    def close(self) -> None:
+        for listener in self._metadata.values():
+            listener.close()
+
+    async def _route(self, vpc_id: str) -> VpcPlan | None:
+        tx = self._database.read()
+        vpc = tx.get(Vpc, vpc_id)
+        plan = plan_vpc(tx, vpc) if vpc else None
+        router = Router(self._site, vpc_id)
+        if vpc is None or plan is None or not plan.ports:
+            self._applied.pop(vpc_id, None)
+            if listener := self._metadata.pop(vpc_id, None):
+                listener.close()
+            await self._sandboxes.remove(vpc_id)
+            await asyncio.to_thread(router.remove)
+            return None
+        if plan != self._applied.get(vpc_id):
+            self._applied.pop(vpc_id, None)
+            edge_address = installation_of(tx).api_address
+            address = await self._database.transact(lambda tx: claim_service_address(tx, vpc))
+            await asyncio.to_thread(router.apply, plan, address, edge_address)
+            self._applied[vpc_id] = plan
+        if vpc_id not in self._metadata:
+            listening = router.namespace.listen(METADATA_ADDRESS, 80)
+            self._metadata[vpc_id] = await self._serve_metadata(vpc_id, listening)
+        return plan

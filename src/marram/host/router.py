@@ -1,0 +1,89 @@
+"""A VPC's router: a network namespace with one link to the edge and one to each interface."""
+
+from dataclasses import dataclass
+
+from marram.host import edge
+from marram.host.site import Site, link_name
+from marram.host.vpc_firewall import UPLINK, vpc_firewall
+from marram.host.vpc_plan import METADATA_ADDRESS, Port, VpcPlan
+from marram.linux import network
+from marram.linux.namespaces import Namespace
+
+
+@dataclass(frozen=True)
+class Router:
+    site: Site
+    vpc_id: str
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.site.namespace(self.vpc_id)
+
+    def apply(self, plan: VpcPlan, own_address: str, edge_address: str) -> None:
+        if not self.namespace.exists():
+            self.namespace.create()
+        with self.namespace.entered():
+            # The firewall comes first, so that nothing is ever routed unfiltered.
+            network.replace_table("marram", vpc_firewall(plan))
+            network.disable_ipv6()
+            network.set_sysctls({"ipv4/ip_forward": 1, "ipv4/conf/all/rp_filter": 0})
+            connected = UPLINK in network.links()
+        if not connected:
+            edge.connect(self.site, self._edge_link, self.namespace, UPLINK)
+        with self.namespace.entered():
+            _sync_addresses(plan, own_address)
+            network.ip(
+                f"link set {UPLINK} up",
+                f"route replace default via {edge_address} dev {UPLINK} onlink src {own_address}",
+            )
+            _sync_routes(plan)
+        public = [port.public_address for port in plan.ports.values() if port.public_address]
+        edge.route(self.site, self._edge_link, own_address, public)
+
+    def plug(self, port: Port, machine: Namespace) -> None:
+        """Give a new namespace its `eth0`, as DHCP would leave it."""
+        with self.namespace.entered(), machine.reference() as inner:
+            network.delete_link(port.link)
+            network.ip(
+                f"link add {port.link} up type veth peer eth0 address {port.mac} netns {inner}",
+                *(f"route replace {route}" for route in _routes(port).values()),
+            )
+        with machine.entered():
+            network.ip(
+                f"address add {port.address}/32 dev eth0",
+                "link set eth0 up",
+                f"route add default via {port.gateway} dev eth0 onlink",
+            )
+
+    def remove(self) -> None:
+        if self.namespace.exists():
+            edge.disconnect(self.site, self._edge_link)
+        self.namespace.delete()
+
+    @property
+    def _edge_link(self) -> str:
+        return link_name("vpc", self.vpc_id)
+
+
+def _sync_addresses(plan: VpcPlan, own_address: str) -> None:
+    gateways = (port.gateway for port in plan.ports.values())
+    wanted = {"127.0.0.1", own_address, METADATA_ADDRESS, *plan.dns_addresses, *gateways}
+    (loopback,) = network.ip_query("address", "show", "lo")
+    present = {address["local"] for address in loopback["addr_info"]}
+    network.ip(
+        *(f"address add {address}/32 dev lo" for address in wanted - present),
+        *(f"address delete {address}/32 dev lo" for address in present - wanted),
+    )
+
+
+def _sync_routes(plan: VpcPlan) -> None:
+    routes = {cidr: f"unreachable {cidr}" for cidr in plan.cidrs}
+    links = network.links()
+    for port in plan.ports.values():
+        if port.link in links:
+            routes |= _routes(port)
+    network.sync_routes(routes)
+
+
+def _routes(port: Port) -> dict[str, str]:
+    return {cidr: f"{cidr} via {port.address} dev {port.link} onlink" for cidr in port.cidrs}

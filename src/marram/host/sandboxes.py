@@ -1,0 +1,84 @@
+"""The sandboxes of one installation: machines, control planes and name servers.
+
+A restarted service adopts those that still run.
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from marram.host.site import Site
+from marram.linux.oci import SANDBOX_UID, Spec
+from marram.linux.processes import Process
+from marram.linux.runc import Runc
+from marram.reconcile.queue import waker
+
+STOP_SECONDS = 10.0
+
+
+class Sandboxes:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._running: dict[str, tuple[Process, str]] = {}
+
+    def folder(self, id: str) -> Path:
+        return self._site.state / "sandboxes" / id
+
+    def ids(self) -> list[str]:
+        return [path.name for path in self._site.state.glob("sandboxes/*")]
+
+    async def generation(self, id: str) -> str | None:
+        """That of the running sandbox, if any. Its exit wakes the reconciler that first asks."""
+        if id not in self._running and (found := await asyncio.to_thread(self._runc.find, id)):
+            with suppress(ProcessLookupError):
+                self._watch(id, Process(found.pid), found.generation)
+        return self._running[id][1] if id in self._running else None
+
+    async def start(self, id: str, spec: Spec) -> None:
+        await asyncio.to_thread(self._runc.start, id, self.folder(id), spec)
+        if await self.generation(id) is None:
+            raise OSError("The sandbox exited as soon as it had started.")
+
+    async def stop(self, id: str, grace_seconds: float = STOP_SECONDS) -> None:
+        """Also clears up after one that died, which must be done before it starts again."""
+        if not self.folder(id).exists():
+            return
+        if await self.generation(id) is not None:
+            process, _ = self._running[id]
+            await process.end(grace_seconds)
+        await asyncio.to_thread(self._runc.delete, id)
+
+    async def remove(self, id: str) -> None:
+        await self.stop(id, grace_seconds=0)
+        if self.folder(id).exists():
+            await asyncio.to_thread(shutil.rmtree, self.folder(id))
+
+    @property
+    def _runc(self) -> Runc:
+        return Runc(self._site.cache.runc, self._site.state / "runc", self._site.scope)
+
+    def _watch(self, id: str, process: Process, generation: str) -> None:
+        self._running[id] = process, generation
+        process.exited.add_done_callback(lambda _: self._running.pop(id))
+        if wake := waker.get(None):
+            process.exited.add_done_callback(lambda _: wake())
+
+
+def guest_command(module: str, *arguments: str) -> tuple[str, ...]:
+    """catatonit is the first process, and reaps orphans."""
+    return ("catatonit", "--", "python3", "-I", "-m", f"marram.guest.{module}", *arguments)
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> Path:
+    """Fill a folder for an unprivileged sandbox. Each file changes at once, or not at all."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    os.chown(folder, SANDBOX_UID, SANDBOX_UID)
+    for name, text in files.items():
+        draft = folder / f".{name}"
+        draft.write_text(text)
+        os.chown(draft, SANDBOX_UID, SANDBOX_UID)
+        draft.replace(folder / name)
+    return folder

@@ -1,0 +1,38 @@
+"""One installation's share of this host: its folders, its namespaces and its names."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from marram.images.cache import Cache
+from marram.linux.namespaces import Namespace
+from marram.linux.routes import LINK_PREFIX
+
+
+@dataclass(frozen=True)
+class Site:
+    state: Path
+    cache: Cache
+
+    @property
+    def scope(self) -> str:
+        """Names the host's link, firewall table, /etc/hosts block and cgroups.
+
+        It comes from the path, so that `marram down` can clean up even if the store is damaged.
+        """
+        return LINK_PREFIX + hashlib.sha256(bytes(self.state)).hexdigest()[:8]
+
+    @property
+    def edge(self) -> Namespace:
+        return self.namespace("edge")
+
+    def namespace(self, id: str) -> Namespace:
+        return Namespace(self.state / "namespaces" / id)
+
+    def namespace_ids(self) -> list[str]:
+        return [path.name for path in self.state.glob("namespaces/*")]
+
+
+def link_name(prefix: str, id: str) -> str:
+    """The kernel allows 15 characters."""
+    return f"{prefix}-{id[-11:]}"

@@ -1,0 +1,70 @@
+"""Links, routes and nftables, in the calling thread's network namespace."""
+
+import json
+import socket
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Any
+
+from marram.linux.commands import run
+
+
+def ip(*commands: str) -> None:
+    if commands:
+        run("ip", "-batch", "-", input="\n".join(commands) + "\n")
+
+
+def ip_query(*arguments: str) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = json.loads(run("ip", "-json", "-4", *arguments))
+    return found
+
+
+def links() -> set[str]:
+    return {name for _, name in socket.if_nameindex()}
+
+
+def delete_link(name: str) -> None:
+    if name in links():
+        ip(f"link delete {name}")
+
+
+def sync_routes(wanted: Mapping[str, str], *selector: str) -> None:
+    """Make the routes that `selector` finds be `wanted`: destination to the rest of the route."""
+    present = {
+        str(IPv4Network(route["dst"]))
+        for route in ip_query("route", "show", *selector)
+        if route["dst"] != "default"
+    }
+    ip(
+        *(f"route flush exact {stale} {' '.join(selector)}" for stale in present - wanted.keys()),
+        *(f"route replace {route}" for route in wanted.values()),
+    )
+
+
+def set_sysctls(values: Mapping[str, int]) -> None:
+    """Only `net`, which belongs to the namespace. Names have slashes, as links may have dots."""
+    for name, value in values.items():
+        Path("/proc/sys/net", name).write_text(str(value))
+
+
+def disable_ipv6() -> None:
+    if Path("/proc/sys/net/ipv6").exists():
+        set_sysctls({"ipv6/conf/default/disable_ipv6": 1})
+
+
+def replace_table(name: str, body: str) -> None:
+    """One nftables transaction, so that no packet meets half of it."""
+    run("nft", "-f", "-", input=f"{_no_table(name)}table ip {name} {{\n{body}\n}}\n")
+
+
+def delete_table(name: str) -> None:
+    run("nft", "-f", "-", input=_no_table(name))
+
+
+def nft_set(elements: Iterable[str]) -> str:
+    return "{ " + ", ".join(elements) + " }"
+
+
+def _no_table(name: str) -> str:
+    return f"add table ip {name}\ndelete table ip {name}\n"

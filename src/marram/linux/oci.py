@@ -1,0 +1,121 @@
+"""A sandbox as runc's `config.json`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+GENERATION = "marram.generation"
+SANDBOX_UID = 1_900_000_000
+"""Far above users, their subordinate ids and systemd's ranges, so nothing else runs as it."""
+
+CAPABILITIES = """
+    CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE
+    NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO
+    SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG
+    MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM
+    BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE
+""".split()  # noqa: SIM905
+# These act on the whole host, and no kubelet needs them.
+WITHHELD = {"SYS_MODULE", "SYS_RAWIO", "SYS_TIME", "SYS_BOOT", "MAC_ADMIN", "MAC_OVERRIDE"}
+HOST_WIDE_SYSCTLS = ("abi", "debug", "dev", "fs", "kernel", "user", "vm")
+TUN_DEVICE = {"type": "c", "major": 10, "minor": 200}
+
+
+@dataclass(frozen=True)
+class Spec:
+    command: tuple[str, ...]
+    layers: tuple[Path, ...]
+    """Top first."""
+    hostname: str
+    network: Path | None
+    """A network namespace, or None for the host's."""
+    console: Path
+    generation: str
+    """Kept with the running sandbox, to tell later whether it is still the one that is wanted."""
+    privileged: bool = False
+    """Root, with a writable root folder. Otherwise `SANDBOX_UID`, with no capability."""
+    folders: Mapping[str, Path] = field(default_factory=dict)
+    """Bound writable, by their path inside. Files do as well."""
+    read_only: Mapping[str, Path] = field(default_factory=dict)
+    memory_mib: int | None = None
+    cpus: int = 1
+    """Its weight when CPUs are contended. A quota would make pods with higher limits fail."""
+
+
+def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
+    namespaces = [{"type": kind} for kind in ("pid", "mount", "uts", "ipc", "cgroup")]
+    if spec.network:
+        namespaces.append({"type": "network", "path": str(spec.network)})
+    resources: dict[str, Any] = {
+        "cpu": {"shares": 1024 * spec.cpus},
+        "devices": [
+            {"allow": False, "access": "rwm"},
+            # The runc inside grants this to every pod, and cannot grant what it lacks.
+            {"allow": spec.privileged, "access": "rwm", **TUN_DEVICE},
+        ],
+    }
+    if spec.memory_mib:
+        resources["memory"] = {"limit": spec.memory_mib * 1024 * 1024}
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": spec.hostname,
+        "annotations": {GENERATION: spec.generation},
+        "root": {"path": "root", "readonly": not spec.privileged},
+        "process": _process(spec),
+        "mounts": _mounts(spec),
+        "linux": {
+            "namespaces": namespaces,
+            "cgroupsPath": cgroups_path,
+            "resources": resources,
+            "readonlyPaths": [
+                "/proc/sysrq-trigger",
+                *(f"/proc/sys/{name}" for name in HOST_WIDE_SYSCTLS),
+            ],
+        },
+    }
+
+
+def _process(spec: Spec) -> dict[str, Any]:
+    capabilities = _own_capabilities() if spec.privileged else []
+    uid = 0 if spec.privileged else SANDBOX_UID
+    return {
+        "args": spec.command,
+        "cwd": "/",
+        "env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"],
+        "user": {"uid": uid, "gid": uid, "umask": 0o022},
+        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+        "noNewPrivileges": not spec.privileged,
+    }
+
+
+def _own_capabilities() -> list[str]:
+    status = Path("/proc/self/status").read_text()
+    bounding = int(status.partition("CapBnd:")[2].split()[0], 16)
+    return [
+        f"CAP_{name}"
+        for bit, name in enumerate(CAPABILITIES)
+        if bounding >> bit & 1 and name not in WITHHELD
+    ]
+
+
+def _mounts(spec: Spec) -> list[dict[str, Any]]:
+    def mount(destination: str, kind: str, options: str, source: Path | None = None) -> Any:
+        return {
+            "destination": destination,
+            "type": kind,
+            "source": str(source or kind),
+            "options": options.split(),
+        }
+
+    return [
+        mount("/proc", "proc", "nosuid nodev noexec"),
+        mount("/dev", "tmpfs", "nosuid mode=755"),
+        mount("/dev/pts", "devpts", "nosuid noexec newinstance ptmxmode=0666 mode=0620"),
+        mount("/dev/shm", "tmpfs", "nosuid nodev mode=1777"),
+        mount("/sys", "sysfs", "nosuid nodev noexec ro"),
+        mount("/sys/fs/cgroup", "cgroup", "nosuid nodev " + ("rw" if spec.privileged else "ro")),
+        mount("/run", "tmpfs", "nosuid mode=755"),
+        *(mount(inside, "bind", "bind rw", path) for inside, path in spec.folders.items()),
+        *(mount(inside, "bind", "bind ro", path) for inside, path in spec.read_only.items()),
+    ]

@@ -1,0 +1,78 @@
+"""Runs sandboxes with runc. They are no children of ours, and outlive the service."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from marram.linux.commands import TIMEOUT_SECONDS, CommandFailed, environment, run
+from marram.linux.oci import GENERATION, Spec, oci_config
+
+# The overlay is mounted in a mount namespace that only the sandbox inherits, so the host's mount
+# table never shows it and there is nothing to unmount.
+MOUNT_THEN_RUN = 'mount -t overlay -o "$1" overlay root && shift && exec "$@"'
+
+
+@dataclass(frozen=True)
+class Running:
+    pid: int
+    generation: str
+
+
+@dataclass(frozen=True)
+class Runc:
+    program: Path
+    state: Path
+    """runc's own folder, where it records each sandbox's process and cgroups."""
+    scope: str
+    """Begins the name of every cgroup."""
+
+    def start(self, name: str, bundle: Path, spec: Spec) -> None:
+        # Under systemd, which owns the cgroup tree, each sandbox is a delegated scope unit.
+        # Elsewhere a relative path puts it with the caller's own cgroup.
+        cgroup = f"system.slice:{self.scope}:{name}" if _has_systemd() else f"{self.scope}-{name}"
+        (bundle / "config.json").write_text(json.dumps(oci_config(spec, cgroup)))
+        options = "lowerdir=" + ":".join(map(str, spec.layers))
+        for folder in ("root", "upper", "work") if spec.privileged else ("root",):
+            (bundle / folder).mkdir(exist_ok=True)
+            (bundle / folder).chmod(0o755)
+        if spec.privileged:
+            options += f",upperdir={bundle}/upper,workdir={bundle}/work"
+        launch = ["unshare", "--mount", "sh", "-c", MOUNT_THEN_RUN, "sh", options]
+        with spec.console.open("ab+") as console:
+            before = console.tell()
+            status = subprocess.run(
+                [*launch, *self._command("run", "--detach", name)],
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                cwd=bundle,
+                env=environment(),
+                timeout=TIMEOUT_SECONDS,
+                start_new_session=True,
+            ).returncode
+            if status != 0:
+                console.seek(before)
+                cause = " ".join(console.read(2000).decode(errors="replace").split())
+                raise CommandFailed(f"The sandbox did not start: {cause}")
+
+    def find(self, name: str) -> Running | None:
+        if not (self.state / name / "state.json").exists():
+            return None
+        state = json.loads(run(*self._command("state", name)))
+        if state["status"] != "running":
+            return None
+        return Running(state["pid"], state["annotations"][GENERATION])
+
+    def delete(self, name: str) -> None:
+        """Kill what is left of it, and remove its cgroups."""
+        if (self.state / name).exists():
+            run(*self._command("delete", "--force", name))
+
+    def _command(self, *arguments: str) -> list[str]:
+        driver = ["--systemd-cgroup"] if _has_systemd() else []
+        return [str(self.program), "--root", str(self.state), *driver, *arguments]
+
+
+def _has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
