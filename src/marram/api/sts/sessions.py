@@ -61,9 +61,7 @@ def assume_role(call: Call, request: "AssumeRoleRequestTypeDef") -> Shape:
 
 
 def _check_duration(caller: Caller, role: Role, seconds: int) -> None:
-    # AWS does not count an instance's own credentials as the first link of a chain.
-    chained = caller.session_name and not caller.source_instance_id
-    if chained and seconds > MAX_CHAINED_SECONDS:
+    if caller.session_name and seconds > MAX_CHAINED_SECONDS:
         limit = "the 1 hour session limit for roles assumed by role chaining"
     elif seconds > role.max_session_seconds:
         limit = f"the MaxSessionDuration of the role {role.name}, {role.max_session_seconds}"
