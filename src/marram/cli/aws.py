@@ -34,8 +34,7 @@ class Aws:
             del os.environ[name]
         os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
         self._session = Session()
-        models = Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
-        self._session.register_component("data_loader", models)
+        self._session.register_component("data_loader", _bundled_models())
 
     @cached_property
     def ec2(self) -> EC2Client:
@@ -59,6 +58,11 @@ class Aws:
             aws_secret_access_key=self._connection.secret_access_key,
             config=Config(proxies={}, connect_timeout=5, retries={"total_max_attempts": 1}),
         )
+
+
+def _bundled_models() -> Loader:
+    """The default loader looks in ~/.aws/models first."""
+    return Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
 
 
 @contextmanager
