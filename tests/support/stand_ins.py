@@ -1,0 +1,117 @@
+"""A host and an API server that do at once what the real ones take seconds over."""
+
+import asyncio
+import copy
+import uuid
+
+from marram.cloud.ec2.records import Instance, Machine
+from marram.cloud.eks.records import Cluster, Member, MemberStatus
+from marram.cloud.reconciling import Reconciler
+from marram.kube.objects import KubeError, path_of
+from marram.reconcile.queue import SETTLED
+
+
+class FakeKube:
+    """Stands for KubeClient. Like the real server, it tells watchers of each change to a Node."""
+
+    def __init__(self):
+        self.outage = None
+        self.refusal = None
+        self.applied = []
+        self.nodes = {}
+        self._events = []
+        self._changed = asyncio.Event()
+        self._closes = 0
+
+    def put_node(self, name, provider_id, ready=True):
+        uid = self.nodes[name]["metadata"]["uid"] if name in self.nodes else str(uuid.uuid4())
+        self.nodes[name] = {
+            "metadata": {"name": name, "uid": uid},
+            "spec": {"providerID": provider_id},
+            "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
+        }
+        self._tell("MODIFIED", self.nodes[name])
+
+    async def check_ready(self):
+        if self.outage:
+            raise KubeError(self.outage)
+
+    async def apply(self, objects):
+        await self.check_ready()
+        if self.refusal and any(each["kind"] == "Deployment" for each in objects):
+            raise KubeError(self.refusal, 422)
+        self.applied += [(path_of(each), each) for each in objects]
+
+    async def get(self, path):
+        await self.check_ready()
+        items = copy.deepcopy(list(self.nodes.values()))
+        return {"items": items, "metadata": {"resourceVersion": str(len(self._events))}}
+
+    async def delete(self, path, uid):
+        await self.check_ready()
+        name = path.rpartition("/")[2]
+        if name in self.nodes and self.nodes[name]["metadata"]["uid"] == uid:
+            self._tell("DELETED", self.nodes.pop(name))
+
+    async def watch(self, path, since):
+        position, closes = int(since), self._closes
+        while closes == self._closes:
+            if position < len(self._events):
+                position += 1
+                yield self._events[position - 1]
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+        raise KubeError("The connection was closed.")
+
+    async def close(self):
+        self._closes += 1
+        self._changed.set()
+
+    def _tell(self, change, node):
+        self._events.append((change, node))
+        self._changed.set()
+
+
+class FakeHost:
+    """Writes what a host would observe, and registers each node with its cluster's FakeKube."""
+
+    def __init__(self, database, kubes):
+        self.member_problem = None
+        self.machine_problem = None
+        self.nodes_join = True
+        self._database = database
+        self._kubes = kubes
+
+    def reconcilers(self):
+        return [
+            Reconciler("members", Member, lambda id: self._pass(self._member, id)),
+            Reconciler("machines", Instance, lambda id: self._pass(self._machine, id)),
+        ]
+
+    async def _pass(self, step, id):
+        await self._database.transact(lambda tx: step(tx, id))
+        return SETTLED
+
+    def _member(self, tx, id):
+        member, status = tx.get(Member, id), tx.get(MemberStatus, id)
+        if member and not member.deleting:
+            if not status:
+                problem = self.member_problem
+                tx.put(MemberStatus(id=id, running=not problem, problem=problem))
+        elif status:
+            tx.delete(status)
+
+    def _machine(self, tx, id):
+        instance, machine = tx.get(Instance, id), tx.get(Machine, id)
+        if instance is None or instance.desired == "terminated":
+            if machine:
+                tx.delete(machine)
+        elif instance.desired == "stopped":
+            tx.update(machine, state="stopped")
+        elif not machine:
+            state = "starting" if self.machine_problem else "running"
+            tx.put(Machine(id=id, state=state, starts=1, problem=self.machine_problem))
+            if self.nodes_join and instance.group_key and not self.machine_problem:
+                cluster = tx.find(Cluster, name=instance.tags["eks:cluster-name"])
+                self._kubes[cluster.id].put_node(instance.hostname, f"aws:///{instance.zone}/{id}")
