@@ -1,8 +1,10 @@
-"""The cluster commands against the real API. Statuses are written here, as no host runs."""
+"""The cluster commands against the real API. The host and Kubernetes are stand-ins."""
 
 import json
 import os
 import socket
+from collections import defaultdict
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
@@ -11,24 +13,9 @@ import yaml
 from botocore.client import BaseClient
 
 from marram.cli.aws import Aws
-from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
-from marram.cloud.eks.records import Cluster, ClusterStatus, Issue
-from marram.cloud.reconciling import Reconciler
-from marram.reconcile.queue import SETTLED
+from marram.controllers.all import controllers
 from tests.support.cloud import botocore_session
-
-
-def reporting(cloud, kind, status_kind, **status):
-    def report(tx, id):
-        record = tx.get(kind, id)
-        if record and not record.deleting and not tx.get(status_kind, id):
-            tx.put(status_kind(id=id, owner=record.key, **status))
-        return SETTLED
-
-    def reconcile(id):
-        return cloud.database.transact(lambda tx: report(tx, id))
-
-    cloud.start([Reconciler(status_kind.kind, kind, reconcile)])
+from tests.support.stand_ins import FakeHost, FakeKube
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +27,12 @@ def reused_clients(monkeypatch):
 
 
 @pytest.fixture
-def healthy(cloud):
-    reporting(cloud, Cluster, ClusterStatus, state="ACTIVE")
-    reporting(cloud, Nodegroup, NodegroupStatus, state="ACTIVE")
+def host(cloud):
+    kubes = defaultdict(FakeKube)
+    host = FakeHost(cloud.database, kubes)
+    every = controllers(cloud.database, cloud.blobs, lambda _, keys: kubes[keys.id])
+    cloud.start([*host.reconcilers(), *(each for each in every if each.name != "collector")])
+    return host
 
 
 @pytest.fixture
@@ -70,7 +60,7 @@ def succeed(outcome):
     return outcome.out
 
 
-def test_create_makes_a_cluster_on_a_public_network(marram, cloud, healthy, home):
+def test_create_makes_a_cluster_on_a_public_network(marram, cloud, host, home):
     options = ["--nodes", "3", "--kubernetes", "1.33", "--instance-type", "m5.large"]
     succeed(marram("cluster", "create", "demo", *options))
 
@@ -94,7 +84,7 @@ def test_create_makes_a_cluster_on_a_public_network(marram, cloud, healthy, home
 
 
 def test_both_commands_go_on_after_an_interruption_at_every_write(
-    marram, healthy, inventory, monkeypatch
+    marram, host, inventory, monkeypatch
 ):
     call, written = BaseClient._make_api_call, []
 
@@ -118,7 +108,7 @@ def test_both_commands_go_on_after_an_interruption_at_every_write(
     assert inventory() == NOTHING
 
 
-def test_deleting_one_of_two_long_names_leaves_the_other(marram, healthy, inventory, home):
+def test_deleting_one_of_two_long_names_leaves_the_other(marram, host, inventory, home):
     first, second = "x" * 99 + "a", "x" * 99 + "A"
     for name in (first, second):
         succeed(marram("cluster", "create", name))
@@ -128,7 +118,7 @@ def test_deleting_one_of_two_long_names_leaves_the_other(marram, healthy, invent
     assert [context["name"] for context in config["contexts"]] == [first]
 
 
-def test_a_cluster_made_by_hand_is_deleted_without_its_network(marram, cloud, healthy, inventory):
+def test_a_cluster_made_by_hand_is_deleted_without_its_network(marram, cloud, host, inventory):
     succeed(marram("cluster", "create", "demo"))
     eks = cloud.client("eks")
     demo = eks.describe_cluster(name="demo")["cluster"]
@@ -147,7 +137,7 @@ def test_a_bad_option_makes_nothing(marram, inventory, option):
     assert inventory() == NOTHING
 
 
-def test_an_existing_cluster_is_never_changed_in_silence(marram, healthy, inventory):
+def test_an_existing_cluster_is_never_changed_in_silence(marram, host, inventory):
     succeed(marram("cluster", "create", "demo", "--nodes", "1", "--kubernetes", "1.32"))
     assert "Starting 1 node " in marram("cluster", "create", "demo").err
     assert "runs Kubernetes 1.32" in marram("cluster", "create", "demo", "--kubernetes=1.34").err
@@ -156,15 +146,26 @@ def test_an_existing_cluster_is_never_changed_in_silence(marram, healthy, invent
     assert inventory() == ONE_CLUSTER
 
 
-def test_a_failure_shows_its_health_issues(marram, cloud):
-    issue = Issue("InternalFailure", "etcd has no disk.", ())
-    reporting(cloud, Cluster, ClusterStatus, state="FAILED", issues=(issue,))
+def test_another_size_scales_the_cluster(marram, cloud, host):
+    running = [{"Name": "instance-state-name", "Values": ["running"]}]
+    for size in (0, 3, 1):
+        succeed(marram("cluster", "create", "demo", f"--nodes={size}"))
+        found = cloud.client("ec2").describe_instances(Filters=running)["Reservations"]
+        assert sum(len(each["Instances"]) for each in found) == size
+
+
+def test_a_failure_shows_its_health_issues(marram, host, inventory, monkeypatch):
+    monkeypatch.setattr("marram.controllers.clusters.HOST_PATIENCE", timedelta(0))
+    host.member_problem = "etcd has no disk."
     outcome = marram("cluster", "create", "demo")
     assert outcome.code == 1
-    assert "Cluster demo is FAILED.\n  InternalFailure: etcd has no disk." in outcome.err
+    assert "Cluster demo is FAILED." in outcome.err
+    assert "etcd has no disk." in outcome.err
+    succeed(marram("cluster", "delete", "demo", "--yes"))
+    assert inventory() == NOTHING
 
 
-def test_other_kubeconfig_entries_stay_and_a_broken_file_is_named(marram, healthy, home):
+def test_other_kubeconfig_entries_stay_and_a_broken_file_is_named(marram, host, home):
     home.kubeconfig.write_text("contexts: [")
     assert "is not a kubeconfig" in marram("cluster", "create", "demo").err
     home.kubeconfig.write_text("contexts: [{name: other}]\nusers: null")
@@ -178,7 +179,7 @@ def test_other_kubeconfig_entries_stay_and_a_broken_file_is_named(marram, health
 
 
 def test_the_users_own_aws_and_kubernetes_settings_are_never_touched(
-    marram_process, healthy, inventory
+    marram_process, host, inventory
 ):
     user = Path(os.environ["HOME"])
     for name in (".aws/config", ".aws/credentials", ".aws/models/endpoints.json", ".kube/config"):
