@@ -3,11 +3,16 @@ import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from datetime import timedelta
+from functools import cached_property
 
 import pytest
 
-from marram.cloud.ec2.records import Instance
+from marram.cloud.ec2.records import Instance, Vpc
+from marram.cloud.ec2.subnets import new_subnet
+from marram.cloud.ec2.vpcs import new_vpc
 from marram.cloud.eks.records import Cluster
+from marram.cloud.iam.entities import new_entity
+from marram.cloud.iam.records import Role
 from marram.cloud.reconciling import reconciling
 from marram.cloud.record import now
 from marram.controllers import addons, clusters, nodegroups, nodes
@@ -20,7 +25,7 @@ class Site:
 
     def __init__(self, cloud):
         self.cloud = cloud
-        self.eks, self.ec2, self.iam = map(cloud.client, ("eks", "ec2", "iam"))
+        self.eks = cloud.client("eks")
         self.vpc, self.subnets = self.new_network("10.0")
         self.cluster_role = self.new_role("cluster", {"Service": "eks.amazonaws.com"})
         self.node_role = self.new_role("node", {"Service": "ec2.amazonaws.com"})
@@ -29,6 +34,14 @@ class Site:
         self._running = AsyncExitStack()
         cloud.start(self.host.reconcilers())
         self.start_controllers()
+
+    @cached_property
+    def ec2(self):
+        return self.cloud.client("ec2")
+
+    @cached_property
+    def iam(self):
+        return self.cloud.client("iam")
 
     def start_controllers(self):
         database = self.cloud.database
@@ -40,23 +53,25 @@ class Site:
         self.cloud.call(self._running.aclose())
 
     def new_network(self, prefix):
-        vpc = self.ec2.create_vpc(CidrBlock=f"{prefix}.0.0/16")["Vpc"]["VpcId"]
+        scope = self.cloud.account, self.cloud.region
+        vpc = self.cloud.transact(lambda tx: new_vpc(tx, *scope, f"{prefix}.0.0/16", {})).id
         return vpc, [self.new_subnet(vpc, f"{prefix}.{n}.0/24", z) for n, z in enumerate("ab")]
 
     def new_subnet(self, vpc, cidr, zone):
-        made = self.ec2.create_subnet(
-            VpcId=vpc, CidrBlock=cidr, AvailabilityZone="us-east-1" + zone
-        )
-        return made["Subnet"]["SubnetId"]
+        zone = self.cloud.region + zone
+        return self.cloud.transact(lambda tx: new_subnet(tx, tx.get(Vpc, vpc), cidr, zone, {})).id
 
     def new_role(self, name, principal=None, statements=None):
-        principal = principal or {"AWS": f"arn:aws:iam::{self.cloud.account}:root"}
-        trust = [{"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": principal}]
-        role = self.iam.create_role(RoleName=name, AssumeRolePolicyDocument=_policy(trust))
+        account = self.cloud.account
+        principal = principal or {"AWS": f"arn:aws:iam::{account}:root"}
+        trust = _policy([{"Action": "sts:AssumeRole", "Principal": principal}])
+        role = self.cloud.transact(
+            lambda tx: new_entity(tx, Role, account, name, trust_policy=trust)
+        )
         if statements:
-            document = _policy([{"Effect": "Allow", **each} for each in statements])
+            document = _policy(statements)
             self.iam.put_role_policy(RoleName=name, PolicyName="own", PolicyDocument=document)
-        return role["Role"]["Arn"]
+        return role.arn
 
     def assume(self, role, session="me"):
         sts = self.cloud.client("sts")
@@ -148,7 +163,8 @@ class Site:
 
 
 def _policy(statements):
-    return json.dumps({"Version": "2012-10-17", "Statement": statements})
+    allowing = [{"Effect": "Allow", **each} for each in statements]
+    return json.dumps({"Version": "2012-10-17", "Statement": allowing})
 
 
 @pytest.fixture

@@ -62,6 +62,7 @@ def add_cluster(tx: Transaction, draft: Cluster, *, public: bool) -> Cluster:
             host_id=host_id,
             interface_id=interface.id,
             management_address=management_address,
+            public_address=public_address,
         )
     )
     return tx.update(

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from marram.cloud.ec2.records import NetworkInterface, Subnet
+from marram.cloud.ec2.records import NetworkInterface, PublicAddress, Subnet
 from marram.cloud.installation import ServiceAddress
 from marram.cloud.record import Record
 
@@ -95,12 +95,15 @@ class Member(Record, frozen=True, kw_only=True):
     interface_id: str
     management_address: str
     """Where Marram reaches its API server, on port 443."""
+    public_address: str | None = None
+    """The cluster's, which no other may be given until this member has let go of it."""
 
     def uses(self) -> Iterable[str]:
         return [
             NetworkInterface.key_of(self.interface_id),
             ClusterKeys.key_of(self.cluster_id),
             ServiceAddress.key_of(self.management_address),
+            *([PublicAddress.key_of(self.public_address)] if self.public_address else []),
         ]
 
 
