@@ -3,7 +3,7 @@ import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 import pytest
 
@@ -65,9 +65,8 @@ class Site:
         account = self.cloud.account
         principal = principal or {"AWS": f"arn:aws:iam::{account}:root"}
         trust = _policy([{"Action": "sts:AssumeRole", "Principal": principal}])
-        role = self.cloud.transact(
-            lambda tx: new_entity(tx, Role, account, name, trust_policy=trust)
-        )
+        make = partial(new_entity, kind=Role, account=account, name=name, trust_policy=trust)
+        role = self.cloud.transact(make)
         if statements:
             document = _policy(statements)
             self.iam.put_role_policy(RoleName=name, PolicyName="own", PolicyDocument=document)
