@@ -20,7 +20,7 @@ def host(tmp_path, monkeypatch, cache):
     write("proc/self/mounts", "/dev/sda / ext4 rw 0 0\n")
     write("proc/sys/fs/inotify/max_user_instances", "1024\n")
     write("cgroup/cgroup.controllers", "cpuset cpu io memory pids\n")
-    for program in ("ip", "nft", "nsenter", "unshare"):
+    for program in ("ip", "mount", "nft", "nsenter", "unshare"):
         write(f"bin/{program}", "#!/bin/sh\n")
     os.environ["PATH"] = str(tmp_path / "bin")
     for name, folder in {"_PROC": "proc", "_CGROUPS": "cgroup", "_MODULES": "modules"}.items():

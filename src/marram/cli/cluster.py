@@ -1,6 +1,9 @@
 """`marram cluster create`, `list` and `delete`."""
 
 import re
+import shlex
+import shutil
+import sys
 
 from cyclopts import App
 
@@ -63,7 +66,8 @@ def create(
 
             progress.step(f"Starting {plan.nodes} node{'' if plan.nodes == 1 else 's'}")
             eks.make_group(aws, name, plan.nodes, plan.instance_type, node_role, subnets, progress)
-    print(f'Cluster {name} is ready. Run `eval "$(marram env)"`, then `kubectl get nodes`.')
+    marram = "marram" if shutil.which("marram") else shlex.quote(sys.argv[0])
+    print(f'Cluster {name} is ready. Run `eval "$({marram} env)"`, then `kubectl get nodes`.')
 
 
 @cluster.command(name="list")

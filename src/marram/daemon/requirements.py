@@ -19,7 +19,13 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MODULES = Path("/lib/modules") / platform.release()
 _GIB = 1 << 30
 
-_PACKAGES = {"ip": "iproute2", "nft": "nftables", "nsenter": "util-linux", "unshare": "util-linux"}
+_PACKAGES = {
+    "ip": "iproute2",
+    "mount": "mount",
+    "nft": "nftables",
+    "nsenter": "util-linux",
+    "unshare": "util-linux",
+}
 _CONTROLLERS_V2 = ("cpu", "cpuset", "memory", "pids")
 _CONTROLLERS_V1 = (*_CONTROLLERS_V2, "cpuacct", "devices", "freezer")
 _NO_UPPER_LAYER = re.compile(r"overlay|nfs4?|cifs|smb3|9p|vboxsf|v?fat|exfat|ecryptfs|fuse.*")
