@@ -14,13 +14,9 @@ KEY_BYTES = 192
 CHECK_BYTES = 6
 
 
-def paging_members(operation: Operation) -> set[str]:
+def paging_members(operation: Operation) -> set[str | None]:
     paginator = operation.paginator
-    return (
-        {paginator.input_token, paginator.limit_key or paginator.input_token}
-        if paginator
-        else set()
-    )
+    return {paginator.input_token, paginator.limit_key} if paginator else set()
 
 
 def page(operation: Operation, request: Shape, result: Shape) -> Shape:
@@ -30,16 +26,16 @@ def page(operation: Operation, request: Shape, result: Shape) -> Shape:
     size = request.get(paginator.limit_key or "", DEFAULT_PAGE_SIZES.get(operation.service))
     if size is not None and size < 1:
         raise AwsError("ValidationError", f"{paginator.limit_key} is {size}, and must be positive.")
-    keys = paginator.result_key
-    member = keys if isinstance(keys, str) else keys[0]
+    member = paginator.paged_member
     items = sorted(result.get(member) or (), key=lambda item: _position(operation, item))
     if token := request.get(paginator.input_token):
         after = _read_token(operation, token)
         items = [item for item in items if _position(operation, item) > after]
-    more = size is not None and len(items) > size
-    result = result | {member: items[:size]}
+    given = items[:size]
+    more = len(given) < len(items)
+    result = result | {member: given}
     if more:
-        result[paginator.output_token] = _token(operation, _position(operation, items[size - 1]))
+        result[paginator.output_token] = _token(operation, _position(operation, given[-1]))
     if paginator.more_results:
         result[paginator.more_results] = more
     return result

@@ -18,7 +18,7 @@ from marram.wire.codec import Reply, read_request, write_result
 from marram.wire.errors import AwsError
 from marram.wire.model import service_model
 from marram.wire.refusals import apparent_protocol, write_error
-from marram.wire.sigv4 import read_signature
+from marram.wire.sigv4 import claimed_service
 
 HEALTH_PATH = "/marram/health"
 
@@ -49,26 +49,23 @@ class Gateway:
         return _response(self._refuse(request, error, str(uuid.uuid4())))
 
     def _answer(self, tx: Transaction, request: Request, request_id: str) -> Reply:
-        service = read_signature(request).service
+        service = claimed_service(request)
         # This comes before authentication because S3 signs by other rules.
-        if service not in self._services:
+        if service and service not in self._services:
             known = ", ".join(sorted(self._services))
             message = f"Marram does not implement the service {service}. It has {known}."
             raise AwsError("UnsupportedOperation", message)
         caller, signature = authenticate(tx, request)
-        model = service_model(service)
+        model = service_model(signature.service)
         operation, parameters = read_request(model, request)
         context = _global_context(request, signature.region)
         call = Call(tx, caller, signature.region, self._cache, self._blobs, context)
-        result = dispatch(call, service, operation.name, parameters)
+        result = dispatch(call, model.name, operation.name, parameters)
         # Written before the commit, so that a result which cannot be sent changes nothing.
         return write_result(model, operation, result, request_id)
 
     def _refuse(self, request: Request, error: AwsError, request_id: str) -> Reply:
-        try:
-            service = read_signature(request).service
-        except AwsError:
-            service = None
+        service = claimed_service(request)
         if service is None or service not in self._services:
             return write_error(apparent_protocol(request, service), error, request_id)
         model = service_model(service)

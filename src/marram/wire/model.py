@@ -80,6 +80,10 @@ class Paginator(msgspec.Struct):
     limit_key: str | None = None
     more_results: str | None = None
 
+    @property
+    def paged_member(self) -> str:
+        return self.result_key if isinstance(self.result_key, str) else self.result_key[0]
+
 
 @dataclass(frozen=True, eq=False)
 class ServiceModel:

@@ -115,6 +115,15 @@ def read_signature(request: HttpRequest) -> Signature:
     )
 
 
+def claimed_service(request: HttpRequest) -> str | None:
+    """The service in the credential scope, whatever else is wrong with the signature."""
+    try:
+        credential = CREDENTIAL.fullmatch(_claims(request).get("Credential", ""))
+    except AwsError:
+        return None
+    return credential[4] if credential else None
+
+
 def verify(
     request: HttpRequest,
     signature: Signature,
@@ -133,7 +142,7 @@ def verify(
             f"Check the secret access key of {signature.access_key_id}."
         )
     age = now - signature.signed_at
-    limit = lifetime or signature.expires or CLOCK_SKEW
+    limit = lifetime or (CLOCK_SKEW if signature.expires is None else signature.expires)
     if not -CLOCK_SKEW <= age <= limit:
         fault = "expired" if age > limit else "not yet current"
         raise AwsError(
