@@ -5,19 +5,15 @@ from marram.cloud.reconciling import Reconciler
 from marram.reconcile.queue import SETTLED
 
 
-def fake_machines(database, problem=lambda instance: None):
-    """`problem` says why an instance fails to start, if it should."""
-
+def fake_machines(database):
     def report(tx, id):
         instance, machine = tx.get(Instance, id), tx.get(Machine, id)
         if instance is None or instance.desired == "terminated":
             if machine:
                 tx.delete(machine)
             return SETTLED
-        cause = problem(instance) if instance.desired == "running" else None
-        state = "starting" if cause else instance.desired
-        machine = machine or Machine(id=id, state=state, starts=instance.starts)
-        tx.update(machine, state=state, starts=instance.starts, problem=cause)
+        seen = {"state": instance.desired, "starts": instance.starts}
+        tx.update(machine or Machine(id=id, **seen), **seen)
         return SETTLED
 
     return Reconciler(

@@ -153,7 +153,7 @@ def unassign_addresses(call: Call, request: aws.UnassignPrivateIpAddressesReques
 def primary_address(specification: Request) -> str | None:
     listed = specification.get("PrivateIpAddresses", [])
     given = {item.get("PrivateIpAddress") for item in listed if item.get("Primary")}
-    primaries: set[str] = (given | {specification.get("PrivateIpAddress")}) - {None, ""}
+    primaries: set[str] = set(filter(None, [*given, specification.get("PrivateIpAddress")]))
     if len(primaries) > 1:
         raise AwsError(
             "InvalidParameterValue",

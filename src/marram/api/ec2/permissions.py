@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from ipaddress import IPv6Network
+from itertools import islice
 from typing import Any
 
 from marram.api.ec2.kinds import GROUP
@@ -10,7 +11,13 @@ from marram.api.ec2.security_groups import checked_text, group_named
 from marram.api.operation import Call
 from marram.cloud.ec2.cidrs import parse_block, parse_cidr
 from marram.cloud.ec2.records import SecurityGroup, SecurityGroupRule
-from marram.cloud.ec2.security_groups import ALL_PROTOCOLS, PORTED_PROTOCOLS, draft_rule
+from marram.cloud.ec2.security_groups import (
+    ALL_PROTOCOLS,
+    MAX_RULES_EACH_WAY,
+    PORTED_PROTOCOLS,
+    draft_rule,
+    too_many_rules,
+)
 from marram.wire.errors import AwsError
 
 PERMISSION_MEMBERS = [
@@ -49,8 +56,17 @@ _PROTOCOLS = {
 
 def requested_rules(
     call: Call, request: Request, group: SecurityGroup, egress: bool
-) -> Iterator[SecurityGroupRule]:
+) -> list[SecurityGroupRule]:
     """A draft for each peer of each permission."""
+    drafts = list(islice(_drafts(call, request, group, egress), MAX_RULES_EACH_WAY + 1))
+    if len(drafts) > MAX_RULES_EACH_WAY:
+        raise too_many_rules(group.id)
+    return drafts
+
+
+def _drafts(
+    call: Call, request: Request, group: SecurityGroup, egress: bool
+) -> Iterator[SecurityGroupRule]:
     for member in FLAT_MEMBERS:
         at_most_one(request, "IpPermissions", member)
     for permission in request.get("IpPermissions") or _flat_permissions(request):

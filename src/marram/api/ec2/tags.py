@@ -41,7 +41,7 @@ def _access(call: Call, request: Request) -> Iterator[Access]:
 
 
 @operation("ec2", "CreateTags", access=_access, honours=["Resources", "Tags"])
-def create_tags(call: Call, request: aws.CreateTagsRequestTypeDef) -> Shape:
+def create_tags(call: Call, request: Request) -> Shape:
     added = tag_map(request["Tags"])
     for record in _resources(call, request):
         call.tx.update(record, tags=merged(record.tags, added, record.id))
@@ -49,7 +49,7 @@ def create_tags(call: Call, request: aws.CreateTagsRequestTypeDef) -> Shape:
 
 
 @operation("ec2", "DeleteTags", access=_access, honours=["Resources", "Tags"])
-def delete_tags(call: Call, request: aws.DeleteTagsRequestTypeDef) -> Shape:
+def delete_tags(call: Call, request: Request) -> Shape:
     named = {(tag.get("Key", ""), tag.get("Value")) for tag in request.get("Tags", [])}
     for key, _ in named:
         if is_reserved(key):

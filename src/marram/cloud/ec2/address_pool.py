@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Address, IPv4Network
 from itertools import islice
+from socket import inet_aton
 
 from marram.cloud.ec2.cidrs import parse_address, parse_block
 from marram.cloud.ec2.records import NetworkInterface, Subnet
@@ -13,12 +14,6 @@ PREFIX_LENGTH = 28
 PREFIX_SIZE = 16
 
 
-def numbers_of(interface: NetworkInterface) -> set[int]:
-    """Every address that an interface holds, those of its prefixes too."""
-    blocks = (interface.address, *interface.secondary_addresses, *interface.prefixes)
-    return {number for block in blocks for number in _numbers(IPv4Network(block))}
-
-
 class AddressPool:
     """What it hands out stays taken in this pool, and in the store once an interface has it."""
 
@@ -27,7 +22,7 @@ class AddressPool:
         self._all = _numbers(IPv4Network(subnet.cidr))
         self._reserved = {*self._all[:4], self._all[-1]}
         interfaces = tx.all(NetworkInterface, subnet_id=subnet.id)
-        self._taken = self._reserved.union(*map(numbers_of, interfaces))
+        self._taken = self._reserved.union(*map(_held_by, interfaces))
 
     @property
     def size(self) -> int:
@@ -87,6 +82,15 @@ class AddressPool:
             raise AwsError("InvalidIPAddress.InUse", f"{name} is in use in {where}.")
         self._taken.update(numbers)
         return name
+
+
+def _held_by(interface: NetworkInterface) -> Iterator[int]:
+    # Every allocation reads the whole subnet, and `ipaddress` parses far more slowly.
+    for address in (interface.address, *interface.secondary_addresses):
+        yield int.from_bytes(inet_aton(address))
+    for prefix in interface.prefixes:
+        first = int.from_bytes(inet_aton(prefix.partition("/")[0]))
+        yield from range(first, first + PREFIX_SIZE)
 
 
 def _numbers(block: IPv4Network) -> range:

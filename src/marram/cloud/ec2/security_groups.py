@@ -109,14 +109,18 @@ def put_rule(tx: Transaction, rule: SecurityGroupRule) -> SecurityGroupRule:
     if any(_effect(other) == _effect(rule) for other in others):
         raise AwsError(
             "InvalidPermission.Duplicate",
-            f'The rule "{rule_text(rule)}" already exists in {rule.group_id}.',
+            f'The rule "{_text(rule)}" already exists in {rule.group_id}.',
         )
     if len(others) >= MAX_RULES_EACH_WAY:
-        raise AwsError(
-            "RulesPerSecurityGroupLimitExceeded",
-            f"{rule.group_id} may have {MAX_RULES_EACH_WAY} rules in each direction.",
-        )
+        raise too_many_rules(rule.group_id)
     return tx.put(rule)
+
+
+def too_many_rules(group_id: str) -> AwsError:
+    return AwsError(
+        "RulesPerSecurityGroupLimitExceeded",
+        f"{group_id} may have {MAX_RULES_EACH_WAY} rules in each direction.",
+    )
 
 
 def rule_like(tx: Transaction, draft: SecurityGroupRule) -> SecurityGroupRule:
@@ -126,11 +130,11 @@ def rule_like(tx: Transaction, draft: SecurityGroupRule) -> SecurityGroupRule:
             return rule
     raise AwsError(
         "InvalidPermission.NotFound",
-        f'The rule "{rule_text(draft)}" does not exist in {draft.group_id}.',
+        f'The rule "{_text(draft)}" does not exist in {draft.group_id}.',
     )
 
 
-def rule_text(rule: SecurityGroupRule) -> str:
+def _text(rule: SecurityGroupRule) -> str:
     peer, protocol, from_port, to_port = _effect(rule)
     return f"peer: {peer}, protocol: {protocol}, from port: {from_port}, to port: {to_port}"
 
