@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from marram.api.operation import Operation, Shape
 from marram.wire.errors import AwsError, shown
@@ -12,6 +12,12 @@ DEFAULT_PAGE_SIZES = {"iam": 100, "eks": 100}
 
 KEY_BYTES = 192
 CHECK_BYTES = 6
+
+
+class _Row(NamedTuple):
+    position: bytes
+    member: str
+    item: Any
 
 
 def paging_members(operation: Operation) -> set[str | None]:
@@ -26,16 +32,20 @@ def page(operation: Operation, request: Shape, result: Shape) -> Shape:
     size = request.get(paginator.limit_key or "", DEFAULT_PAGE_SIZES.get(operation.service))
     if size is not None and size < 1:
         raise AwsError("ValidationError", f"{paginator.limit_key} is {size}, and must be positive.")
-    member = paginator.paged_member
-    items = sorted(result.get(member) or (), key=lambda item: _position(operation, item))
+    members = paginator.paged_members
+    rows = [
+        _Row(_position(operation, item), member, item)
+        for member in members
+        for item in result.get(member) or ()
+    ]
     if token := request.get(paginator.input_token):
         after = _read_token(operation, token)
-        items = [item for item in items if _position(operation, item) > after]
-    given = items[:size]
-    more = len(given) < len(items)
-    result = result | {member: given}
+        rows = [row for row in rows if row.position > after]
+    given = sorted(rows, key=lambda row: row.position)[:size]
+    more = len(given) < len(rows)
+    result = result | {name: [row.item for row in given if row.member == name] for name in members}
     if more:
-        result[paginator.output_token] = _token(operation, _position(operation, given[-1]))
+        result[paginator.output_token] = _token(operation, given[-1].position)
     if paginator.more_results:
         result[paginator.more_results] = more
     return result

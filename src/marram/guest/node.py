@@ -9,7 +9,7 @@ from marram.guest import kubelet, pod_network
 from marram.guest.console import complain, say
 from marram.guest.joining import JoinAnswer, join, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
-from marram.guest.kubeconfig import kubeconfig
+from marram.kube.kubeconfig import kubeconfig
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData

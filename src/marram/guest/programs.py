@@ -5,19 +5,28 @@ Its argument is a JSON file with a list of `Program`s, which start in order.
 
 import json
 import socket
+import ssl
 import sys
 from functools import partial
+from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
-from typing import NotRequired, TypedDict
 
 from marram.guest.supervisor import Supervisor, wait_until
+from marram.linux.programs import Program
 
 
-class Program(TypedDict):
-    name: str
-    command: list[str]
-    after_port: NotRequired[int]
-    """Start once this loopback port listens, which spares the program its own slow back-off."""
+def is_ready(program: Program) -> bool:
+    # The sandbox's own loopback has no one to impersonate the program.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    connection = HTTPSConnection("127.0.0.1", program["port"], timeout=5, context=context)
+    try:
+        connection.request("GET", program["ready_path"])
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
 
 
 def listens(port: int) -> bool:
@@ -29,9 +38,11 @@ def main() -> None:
     programs: list[Program] = json.loads(Path(sys.argv[1]).read_text())
     supervisor = Supervisor()
     for program in programs:
-        if "after_port" in program:
-            wait_until(partial(listens, program["after_port"]))
         supervisor.start(program["name"], program["command"])
+        if "port" in program:
+            wait_until(partial(listens, program["port"]))
+        if "ready_path" in program:
+            wait_until(partial(is_ready, program), first_delay=0.05)
     supervisor.run_forever()
 
 

@@ -19,8 +19,8 @@ LONGEST_RESTART_DELAY = 10.0
 STOP_SECONDS = 2.0
 
 
-def wait_until(condition: Callable[[], bool]) -> None:
-    delay = 0.01
+def wait_until(condition: Callable[[], bool], first_delay: float = 0.01) -> None:
+    delay = first_delay
     while not condition():
         time.sleep(delay)
         delay = min(delay * 1.02, 1.0)

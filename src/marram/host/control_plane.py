@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
-from marram.guest.kubeconfig import kubeconfig
-from marram.guest.programs import Program
+from marram.kube.kubeconfig import kubeconfig
+from marram.linux.programs import Program
 from marram.pki.certificates import Identity, Subject, issue, new_authority
 
 CONFIG = "/mnt"
@@ -18,7 +18,7 @@ CLUSTER_NAMES = (
     "kubernetes.default.svc.cluster.local",
 )
 # How long a deleted key or access entry may still be honoured.
-IAM_CACHE = "5s"
+IAM_CACHE = "10s"
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,14 @@ class ControlPlane:
 
     def programs(self) -> list[Program]:
         return [
-            Program(name="etcd", command=_etcd()),
-            Program(name="kube-apiserver", command=self._api_server(), after_port=ETCD_PORT),
-            Program(name="kube-controller-manager", command=_controllers(), after_port=API_PORT),
+            Program(name="etcd", command=_etcd(), port=ETCD_PORT),
+            Program(
+                name="kube-apiserver",
+                command=self._api_server(),
+                port=API_PORT,
+                ready_path="/readyz",
+            ),
+            Program(name="kube-controller-manager", command=_controllers()),
             Program(name="kube-scheduler", command=_component("scheduler")),
         ]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from pathlib import Path
 
-from marram.guest.programs import Program
+from marram.linux.programs import Program
 from marram.host.sandboxes import Sandboxes, guest_command, write_files
 from marram.host.site import Site
 from marram.linux.oci import Spec

@@ -10,6 +10,10 @@ from marram.images.recipes import DEBIAN, Recipe
 _PACKAGE = Path(__file__).parent.parent
 _SHARED = (
     "__init__.py",
+    "kube/__init__.py",
+    "kube/kubeconfig.py",
+    "linux/__init__.py",
+    "linux/programs.py",
     "wire/__init__.py",
     "wire/errors.py",
     "wire/sigv4.py",

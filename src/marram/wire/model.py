@@ -81,8 +81,8 @@ class Paginator(msgspec.Struct):
     more_results: str | None = None
 
     @property
-    def paged_member(self) -> str:
-        return self.result_key if isinstance(self.result_key, str) else self.result_key[0]
+    def paged_members(self) -> list[str]:
+        return [self.result_key] if isinstance(self.result_key, str) else self.result_key
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,169 @@
+"""Networks, roles and clusters made through the API, and kubectl for them."""
+
+import json
+import secrets
+from dataclasses import dataclass
+
+from tests.support.installation import run, until
+
+BUSYBOX = "marram.internal/busybox:1"
+NODE_POLICIES = (
+    "AmazonEKSWorkerNodePolicy",
+    "AmazonEKS_CNI_Policy",
+    "AmazonEC2ContainerRegistryReadOnly",
+)
+
+
+@dataclass
+class Network:
+    vpc: str
+    subnets: list[str]
+    gateway: str
+    route_table: str
+
+
+def public_network(ec2, prefix="10.0"):
+    vpc = ec2.create_vpc(CidrBlock=f"{prefix}.0.0/16")["Vpc"]["VpcId"]
+    gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+    ec2.attach_internet_gateway(InternetGatewayId=gateway, VpcId=vpc)
+    (main,) = ec2.describe_route_tables(Filters=where("vpc-id", vpc))["RouteTables"]
+    table = main["RouteTableId"]
+    ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
+    subnets = []
+    for third, zone in ((0, "us-east-1a"), (16, "us-east-1b")):
+        made = ec2.create_subnet(
+            VpcId=vpc, CidrBlock=f"{prefix}.{third}.0/20", AvailabilityZone=zone
+        )
+        subnets.append(made["Subnet"]["SubnetId"])
+        ec2.modify_subnet_attribute(SubnetId=subnets[-1], MapPublicIpOnLaunch={"Value": True})
+    return Network(vpc, subnets, gateway, table)
+
+
+def where(name, *values):
+    return [{"Name": name, "Values": list(values)}]
+
+
+def service_role(iam, service, policies=()):
+    trust = {"Effect": "Allow", "Principal": {"Service": service}, "Action": "sts:AssumeRole"}
+    role = iam.create_role(
+        RoleName=f"role-{secrets.token_hex(4)}",
+        AssumeRolePolicyDocument=json.dumps({"Version": "2012-10-17", "Statement": [trust]}),
+    )["Role"]
+    for policy in policies:
+        iam.attach_role_policy(
+            RoleName=role["RoleName"], PolicyArn=f"arn:aws:iam::aws:policy/{policy}"
+        )
+    return role
+
+
+class Cluster:
+    """Made by hand with the `aws` CLI, and used through `aws eks get-token`."""
+
+    def __init__(self, marram, name, network, *options, access=""):
+        self.marram, self.name, self.network = marram, name, network
+        self.eks = marram.client("eks")
+        iam = marram.client("iam")
+        role = service_role(iam, "eks.amazonaws.com", ["AmazonEKSClusterPolicy"])
+        self.node_role = service_role(iam, "ec2.amazonaws.com", NODE_POLICIES)
+        marram.aws(
+            f"eks create-cluster --name {name} --role-arn {role['Arn']} "
+            f"--resources-vpc-config subnetIds={','.join(network.subnets)}{access}",
+            *options,
+        )
+
+    def describe(self):
+        return self.eks.describe_cluster(name=self.name)["cluster"]
+
+    def group(self, name):
+        return self.eks.describe_nodegroup(clusterName=self.name, nodegroupName=name)["nodegroup"]
+
+    def wait(self):
+        # The waiters sleep for 30 s between looks, so they only confirm.
+        until(lambda: self.describe()["status"] != "CREATING")
+        self.marram.aws(f"eks wait cluster-active --name {self.name}")
+        self.marram.aws(f"eks update-kubeconfig --name {self.name} --alias {self.name}")
+        return self
+
+    def add_group(self, name, size, *options):
+        self.marram.aws(
+            f"eks create-nodegroup --cluster-name {self.name} --nodegroup-name {name} "
+            f"--node-role {self.node_role['Arn']} --subnets {' '.join(self.network.subnets)} "
+            f"--scaling-config minSize=0,maxSize=5,desiredSize={size}",
+            *options,
+        )
+        until(lambda: self.group(name)["status"] != "CREATING")
+        self.marram.aws(
+            f"eks wait nodegroup-active --cluster-name {self.name} --nodegroup-name {name}"
+        )
+
+    def delete_group(self, name):
+        self.eks.delete_nodegroup(clusterName=self.name, nodegroupName=name)
+        until(lambda: name not in self.eks.list_nodegroups(clusterName=self.name)["nodegroups"])
+
+    def delete(self):
+        for name in self.eks.list_nodegroups(clusterName=self.name)["nodegroups"]:
+            self.delete_group(name)
+        self.marram.aws(f"eks delete-cluster --name {self.name}")
+        until(lambda: self.name not in self.eks.list_clusters()["clusters"])
+        self.marram.aws(f"eks wait cluster-deleted --name {self.name}")
+
+    def kubectl(self, *arguments, **options):
+        options.setdefault("env", self.marram.environment)
+        return run("kubectl", "--context", self.name, *arguments, **options)
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", *arguments, "--output=json"))
+
+    def apply(self, *objects):
+        listing = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("apply", "--filename=-", input=json.dumps(listing))
+
+    def nodes(self, group=None):
+        selector = [f"--selector=eks.amazonaws.com/nodegroup={group}"] if group else []
+        return self.get("nodes", *selector)["items"]
+
+    def instances(self, group):
+        filters = [
+            *where("tag:eks:cluster-name", self.name),
+            *where("tag:eks:nodegroup-name", group),
+            *where("instance-state-name", "pending", "running"),
+        ]
+        found = self.marram.client("ec2").describe_instances(Filters=filters)["Reservations"]
+        return [instance for reservation in found for instance in reservation["Instances"]]
+
+    def web_pods(self):
+        """One pod on every node, which serves its own name and is behind the Service `web`."""
+        serve = "hostname >/tmp/index.html; echo serving; exec httpd -f -p 8080 -h /tmp"
+        pod = {
+            "tolerations": [{"operator": "Exists"}],
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": "web", "image": BUSYBOX, "command": ["sh", "-c", serve]}],
+        }
+        labels, named = {"app": "web"}, {"metadata": {"name": "web"}}
+        template = {"metadata": {"labels": labels}, "spec": pod}
+        self.apply(
+            named
+            | {"apiVersion": "apps/v1", "kind": "DaemonSet"}
+            | {"spec": {"selector": {"matchLabels": labels}, "template": template}},
+            named
+            | {"apiVersion": "v1", "kind": "Service"}
+            | {"spec": {"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]}},
+        )
+
+        def all_ready():
+            pods = self.get("pods", "--selector=app=web")["items"]
+            return len(pods) == len(self.nodes()) and all(map(is_ready, pods)) and pods
+
+        return until(all_ready)
+
+    def in_pod(self, pod, script, **options):
+        return self.kubectl("exec", name_of(pod), "--", "sh", "-ec", script, **options)
+
+
+def name_of(kubernetes_object):
+    return kubernetes_object["metadata"]["name"]
+
+
+def is_ready(kubernetes_object):
+    conditions = kubernetes_object["status"].get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
