@@ -27,7 +27,7 @@ def test_a_declaration_agrees_with_the_model(key):
     assert not operation.honours & operation.recorded
     assert set(shape.required) <= {path.split(".")[0] for path in declared}
     if paginator := operation.paginator:
-        item = operation.model.output.shape.members[paginator.paged_member].shape.item.shape
+        item = operation.model.output.shape.members[paginator.paged_members[0]].shape.item.shape
         assert (operation.page_key is None) == (item.type == "string")
         assert not isinstance(operation.page_key, str) or operation.page_key in item.members
 

@@ -146,3 +146,5 @@ def test_the_entities_of_a_policy(iam):
     assert names(entities()) == ["marram", "web"]
     assert names(entities(EntityFilter="User")) == ["marram"]
     assert names(entities(PathPrefix="/team/")) == ["web"]
+    first = entities(MaxItems=1)
+    assert [names(first), names(entities(Marker=first["Marker"]))] == [["marram"], ["web"]]

@@ -151,8 +151,11 @@ class Cluster:
         )
 
         def all_ready():
-            pods = self.get("pods", "--selector=app=web")["items"]
-            return len(pods) == len(self.nodes()) and all(map(is_ready, pods)) and pods
+            nodes = list(map(name_of, self.nodes()))
+            # Kubernetes keeps the pods of a deleted node for a minute.
+            listed = self.get("pods", "--selector=app=web")["items"]
+            pods = [pod for pod in listed if pod["spec"].get("nodeName") in nodes]
+            return len(pods) == len(nodes) and all(map(is_ready, pods)) and pods
 
         return until(all_ready)
 

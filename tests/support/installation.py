@@ -31,7 +31,7 @@ def run(*command, check=True, timeout=300, **options):
     return result.stdout
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=float(os.environ.get("W", 120))):
     """The first true value of `condition`, whose failed assertions count as false till the end."""
     deadline = time.monotonic() + seconds
     while True:
@@ -43,6 +43,11 @@ def until(condition, seconds=120):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.2)
+
+
+def is_alive(pid):
+    """A zombie has no program."""
+    return Path(f"/proc/{pid}/exe").exists()
 
 
 class Installation:
@@ -105,4 +110,4 @@ class Installation:
                     found.add(int(path.parent.name))
             except OSError:
                 continue
-        return found
+        return set(filter(is_alive, found))

@@ -13,7 +13,7 @@ from tests.support.installation import run, until
 
 USER_DATA = """#!/bin/sh
 echo ran >>/root/runs
-echo "hello from user data"
+echo "hello from $(curl -sS http://www.example.test)"
 """
 SERVE = (
     "mkdir -p /srv; echo $(hostname) >/srv/index.html; busybox httpd -p 80 -h /srv >/dev/null 2>&1"
@@ -87,7 +87,7 @@ def launch(marram, ec2, network):
 
 def test_an_instance_through_its_life(launch, marram, ec2):
     machine = launch(UserData=USER_DATA)
-    assert "hello from user data" in machine.console()
+    assert f"hello from {outside.HOST_ADDRESS}" in machine.console()
     assert machine.sh("hostname").strip() == machine.describe()["PrivateDnsName"]
 
     ec2.stop_instances(InstanceIds=[machine.id])

@@ -1,11 +1,10 @@
 """The quickstart as its user lives it, beside another installation, and the host afterwards."""
 
 import json
-import os
 import shlex
 from pathlib import Path
 
-from tests.support.installation import CLONE, run, until
+from tests.support.installation import CLONE, is_alive, run, until
 
 USER = 65534
 REAL_ACCOUNT = {
@@ -91,10 +90,3 @@ def host_state():
 
 def contents(folder):
     return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
-
-
-def is_alive(pid):
-    try:
-        return os.readlink(f"/proc/{pid}/exe") != ""  # noqa: PTH115
-    except OSError:
-        return False

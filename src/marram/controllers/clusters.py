@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
-from marram.cloud.eks.access import NODE_GROUP
 from marram.cloud.eks.addons import Addon, AddonStatus
 from marram.cloud.eks.records import (
     Cluster,
@@ -19,7 +18,6 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.consoles import last_lines
 from marram.controllers.kube_clients import KubeClients
-from marram.controllers.manifests.parts import role_binding
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -30,12 +28,6 @@ EAGER_PERIOD = timedelta(seconds=30)
 HOST_PATIENCE = timedelta(seconds=15)
 """How long a host may fail to start a new control plane."""
 
-NODES_RENEW_CERTIFICATES = role_binding(
-    "eks:node-certificate-renewal",
-    "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient",
-    {"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": NODE_GROUP},
-)
-
 
 def cluster_controller(database: Database, blobs: Blobs, clients: KubeClients) -> Reconciler:
     async def reconcile(id: str) -> Outcome:
@@ -43,7 +35,7 @@ def cluster_controller(database: Database, blobs: Blobs, clients: KubeClients) -
         if seen is None:
             await clients.close(id)
             return SETTLED
-        silence = await _probe(database, clients, seen[1])
+        silence = await _probe(database, clients, id)
         if silence and seen[1].serving:
             await clients.close(id)
         return await database.transact(lambda tx: _conclude(tx, blobs, id, silence))
@@ -64,14 +56,12 @@ def _members(tx: Transaction, id: str) -> list[MemberStatus]:
     return [status for status in statuses if status]
 
 
-async def _probe(database: Database, clients: KubeClients, status: ClusterStatus) -> str | None:
+async def _probe(database: Database, clients: KubeClients, id: str) -> str | None:
     """Why the API server is not ready, if it is not."""
-    if not any(member.running for member in _members(database.read(), status.id)):
+    if not any(member.running for member in _members(database.read(), id)):
         return "Its host does not have it running."
     try:
-        await clients.of(status.id).check_ready()
-        if not status.serving:
-            await clients.of(status.id).apply([NODES_RENEW_CERTIFICATES])
+        await clients.of(id).check_ready()
     except KubeError as error:
         return str(error)
     return None

@@ -55,6 +55,8 @@ def join(cluster: str, signing_request: str) -> JoinAnswer:
     if not role:
         raise Refused(404, "the instance has no instance profile with a role")
     keys = json.loads(metadata.text(f"iam/security-credentials/{role}"))
+    if keys["Code"] != "Success":
+        raise Refused(403, keys["Message"])
     credentials = Credentials(keys["AccessKeyId"], keys["SecretAccessKey"], keys["Token"])
     token = make_token(credentials, cluster, metadata.text("placement/region"))
     body = JoinRequest(cluster=cluster, token=token, signing_request=signing_request)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from marram.kube.kubeconfig import kubeconfig
+
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 CA_FILE = "/etc/kubernetes/pki/ca.crt"
 KEY_FILE = "/etc/kubernetes/pki/kubelet.key"
@@ -55,6 +57,13 @@ def kubelet_config(cluster_dns: str, max_pods: int, provider_id: str) -> dict[st
         "evictionHard": {"memory.available": "100Mi"},
         "imageGCHighThresholdPercent": 100,
     }
+
+
+def node_kubeconfig(server: str) -> str:
+    return kubeconfig(
+        {"server": server, "certificate-authority": CA_FILE},
+        {"client-certificate": CERTIFICATE_FILE, "client-key": KEY_FILE},
+    )
 
 
 def kubelet_command(name: str, address: str, labels: dict[str, str]) -> list[str]:

@@ -1,15 +1,31 @@
 """A machine's init: runs user data, and becomes a node if that names a cluster."""
 
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 from marram.guest import kernel, user_data
 from marram.guest.console import complain, say
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.node import become_node
-from marram.guest.supervisor import Supervisor
+from marram.guest.supervisor import Supervisor, wait_until
 
 SCRIPTS = Path("/var/lib/marram/scripts")
+NAME_SERVER = ("169.254.169.253", 53)
+NAME_SERVER_SECONDS = 5
+
+
+def await_name_server() -> None:
+    """It starts with a VPC's first machine. A VPC without DNS support never answers."""
+    deadline = time.monotonic() + NAME_SERVER_SECONDS
+
+    def answers() -> bool:
+        with socket.socket() as probe:
+            probe.settimeout(1)
+            return probe.connect_ex(NAME_SERVER) == 0
+
+    wait_until(lambda: answers() or time.monotonic() > deadline)
 
 
 def run_scripts_once(scripts: list[bytes]) -> None:
@@ -17,6 +33,8 @@ def run_scripts_once(scripts: list[bytes]) -> None:
     if SCRIPTS.exists():
         return
     SCRIPTS.mkdir(parents=True)
+    if scripts:
+        await_name_server()
     for number, script in enumerate(scripts, 1):
         path = SCRIPTS / f"part-{number:03}"
         path.write_bytes(script)

@@ -9,7 +9,6 @@ from marram.guest import kubelet, pod_network
 from marram.guest.console import complain, say
 from marram.guest.joining import JoinAnswer, join, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
-from marram.kube.kubeconfig import kubeconfig
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData
@@ -66,13 +65,7 @@ def _configure_kubelet(answer: JoinAnswer, facts: Facts, data: UserData) -> None
     _write(kubelet.CONFIG_FILE, json.dumps(config | data.kubelet_config, indent=2, default=str))
     _write(kubelet.CA_FILE, answer["ca_certificate"])
     _write(kubelet.CERTIFICATE_FILE, answer["certificate"])
-    _write(
-        kubelet.KUBECONFIG_FILE,
-        kubeconfig(
-            {"server": answer["server"], "certificate-authority": kubelet.CA_FILE},
-            {"client-certificate": kubelet.CERTIFICATE_FILE, "client-key": kubelet.KEY_FILE},
-        ),
-    )
+    _write(kubelet.KUBECONFIG_FILE, kubelet.node_kubeconfig(answer["server"]))
 
 
 def _import_images() -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-import re
 from pathlib import Path
 
 from marram.blobs.folder import Blobs
 from marram.cloud.ec2.records import Instance, NetworkInterface, console_blob
+from marram.host.hardware import describe_hardware
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command
 from marram.host.site import Site
@@ -56,11 +56,6 @@ class ContainerDriver:
             "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n{own_name}\n",
             "/etc/resolv.conf": f"nameserver {dns}\nsearch {domain}\n",
         }
-        # The kubelet reads the node's capacity from these.
-        hardware = {
-            "/proc/meminfo": _meminfo(instance.memory_mib),
-            "/sys/devices/system/cpu/online": f"0-{instance.cpus - 1}\n",
-        }
         return Spec(
             command=guest_command("machine"),
             layers=self._layers(instance, folder),
@@ -70,7 +65,7 @@ class ContainerDriver:
             generation=generation,
             privileged=True,
             folders=folders | _stand_ins(folder, settings),
-            read_only=_stand_ins(folder, hardware),
+            read_only=describe_hardware(folder / "hardware", instance.cpus, instance.memory_mib),
             memory_mib=instance.memory_mib,
             cpus=instance.cpus,
         )
@@ -95,9 +90,3 @@ def _stand_ins(folder: Path, files: dict[str, str]) -> dict[str, Path]:
         path.write_text(files[inside])
         path.chmod(0o644)
     return paths
-
-
-def _meminfo(memory_mib: int) -> str:
-    text = Path("/proc/meminfo").read_text()
-    text = re.sub(r"(?m)^(Mem(?:Total|Free|Available): +)\d+", rf"\g<1>{memory_mib * 1024}", text)
-    return re.sub(r"(?m)^(Swap\w+: +)\d+", r"\g<1>0", text)

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from pathlib import Path
 
-from marram.linux.programs import Program
 from marram.host.sandboxes import Sandboxes, guest_command, write_files
 from marram.host.site import Site
 from marram.linux.oci import Spec
+from marram.linux.programs import Program
 
 HOST_PORT = 15353
 """Not 53, which a resolver of the host's may hold on every address."""

@@ -9,6 +9,15 @@ from marram.host.vpc_plan import METADATA_ADDRESS, Port, VpcPlan
 from marram.linux import network
 from marram.linux.namespaces import Namespace
 
+SYSCTLS = {
+    "ipv4/ip_forward": 1,
+    # The firewall checks sources, as each interface's settings ask.
+    "ipv4/conf/all/rp_filter": 0,
+    "ipv4/conf/default/rp_filter": 0,
+    # The name server has no privileges.
+    "ipv4/ip_unprivileged_port_start": 53,
+}
+
 
 @dataclass(frozen=True)
 class Router:
@@ -26,7 +35,7 @@ class Router:
             # The firewall comes first, so that nothing is ever routed unfiltered.
             network.replace_table("marram", vpc_firewall(plan))
             network.disable_ipv6()
-            network.set_sysctls({"ipv4/ip_forward": 1, "ipv4/conf/all/rp_filter": 0})
+            network.set_sysctls(SYSCTLS)
             connected = UPLINK in network.links()
         if not connected:
             edge.connect(self.site, self._edge_link, self.namespace, UPLINK)

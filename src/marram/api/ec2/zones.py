@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from functools import cache
+from importlib.resources import files
 from typing import TYPE_CHECKING
-
-from botocore.loaders import Loader
 
 from marram.api.ec2.filters import filtered, member
 from marram.api.ec2.parameters import Request, at_most_one
@@ -125,6 +125,6 @@ def _one_of(given: str, zones: dict[str, str]) -> str:
 
 @cache
 def _aws_regions() -> list[str]:
-    partitions = Loader().load_data("partitions")["partitions"]
+    partitions = json.loads((files("botocore") / "data/partitions.json").read_bytes())["partitions"]
     (commercial,) = (partition for partition in partitions if partition["id"] == "aws")
     return [name for name in commercial["regions"] if name != "aws-global"]

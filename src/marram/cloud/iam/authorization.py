@@ -29,13 +29,6 @@ def authorize(
     _check(tx, identity, caller.arn, action, resource, keys)
 
 
-def authorize_role(
-    tx: Transaction, role: Role, action: str, resource: str, context: Context
-) -> None:
-    """For a role that one of Marram's services acts as."""
-    _check(tx, role, role.arn, action, resource, {**context, **_identity_keys(role)})
-
-
 def authorize_assuming(tx: Transaction, caller: Caller, role: Role, context: Context) -> None:
     """The role must trust the caller, and no policy on either side may deny it.
 

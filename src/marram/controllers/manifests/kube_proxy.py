@@ -12,6 +12,7 @@ from marram.controllers.manifests.parts import (
     role_binding,
     service_account,
 )
+from marram.kube.kubeconfig import kubeconfig
 from marram.kube.objects import Object, manifest
 
 FOLDER = "/var/lib/kube-proxy"
@@ -38,8 +39,7 @@ def manifests(target: Target) -> list[Object]:
     }
     volume = {"name": "config", "configMap": {"name": "kube-proxy-config"}}
     pod = {"containers": [container], "volumes": [NODE_USR_VOLUME, volume]}
-    files = {"config": CONFIGURATION, "kubeconfig": _kubeconfig(target)}
-    data = {name: json.dumps(content, indent=2) for name, content in files.items()}
+    data = {"config": json.dumps(CONFIGURATION, indent=2), "kubeconfig": _kubeconfig(target)}
     return [
         service_account("kube-proxy"),
         role_binding("eks:kube-proxy", "system:node-proxier", account_subject("kube-proxy")),
@@ -48,17 +48,10 @@ def manifests(target: Target) -> list[Object]:
     ]
 
 
-def _kubeconfig(target: Target) -> Object:
+def _kubeconfig(target: Target) -> str:
     """The `kubernetes` Service does not work until kube-proxy does."""
     cluster = {
         "server": f"https://{target.api_address}",
         "certificate-authority": f"{ACCOUNT_FOLDER}/ca.crt",
     }
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "default", "cluster": cluster}],
-        "users": [{"name": "default", "user": {"tokenFile": f"{ACCOUNT_FOLDER}/token"}}],
-        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
-        "current-context": "default",
-    }
+    return kubeconfig(cluster, {"tokenFile": f"{ACCOUNT_FOLDER}/token"})

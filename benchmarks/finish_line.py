@@ -1,0 +1,42 @@
+"""The last leg, which is the same code for Marram and for the bare launch."""
+
+import json
+import time
+
+import httpx
+
+PODS = "/api/v1/namespaces/default/pods"
+RESOLVE = "until timeout 0.2 nslookup kubernetes.default.svc.cluster.local; do sleep 0.05; done"
+PROBE = {
+    "metadata": {"name": "probe"},
+    "spec": {
+        "restartPolicy": "Never",
+        "containers": [
+            {
+                "name": "probe",
+                "image": "marram.internal/busybox:1",
+                "command": ["sh", "-c", RESOLVE],
+            }
+        ],
+    },
+}
+
+
+def poll(condition, seconds=0.02):
+    deadline = time.monotonic() + 120
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(condition)
+        time.sleep(seconds)
+
+
+def watch(api: httpx.Client, path):
+    with api.stream("GET", path, params={"watch": 1}, timeout=120) as response:
+        for line in response.raise_for_status().iter_lines():
+            yield json.loads(line)["object"]
+
+
+def resolve_a_service(api: httpx.Client):
+    # It is refused until the namespace has its service account.
+    poll(lambda: api.post(PODS, json=PROBE).is_success)
+    next(pod for pod in watch(api, PODS) if pod["status"]["phase"] == "Succeeded")
