@@ -88,8 +88,7 @@ def bare_launch(folder: Path, cache, minor):
                 if ready == NODES.keys():
                     break
             nodes = time.monotonic() - start
-            resolve_a_service(api)
-        return control_plane, nodes, time.monotonic() - start
+            return control_plane, nodes, resolve_a_service(api) - start
 
 
 def _namespace(undo, path):

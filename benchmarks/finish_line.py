@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import datetime
 
 import httpx
 
@@ -37,6 +38,10 @@ def watch(api: httpx.Client, path):
 
 
 def resolve_a_service(api: httpx.Client):
+    """The monotonic time of the answer, by the pod's log: its status follows a second later."""
     # It is refused until the namespace has its service account.
     poll(lambda: api.post(PODS, json=PROBE).is_success)
     next(pod for pod in watch(api, PODS) if pod["status"]["phase"] == "Succeeded")
+    last_line = api.get(f"{PODS}/probe/log", params={"timestamps": 1, "tailLines": 1}).text
+    answered = datetime.fromisoformat(last_line.split()[0]).timestamp()
+    return time.monotonic() - (time.time() - answered)

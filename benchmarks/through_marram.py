@@ -33,8 +33,7 @@ def marram_launch(marram, name, minor):
     poll(lambda: eks.describe_nodegroup(**group)["nodegroup"]["status"] == "ACTIVE", POLL_SECONDS)
     nodes = time.monotonic() - start
     with _kubernetes(marram, eks.describe_cluster(name=name)["cluster"]) as api:
-        resolve_a_service(api)
-    return control_plane, nodes, time.monotonic() - start
+        return control_plane, nodes, resolve_a_service(api) - start
 
 
 def delete_cluster(marram, name):

@@ -31,7 +31,7 @@ def run(*command, check=True, timeout=300, **options):
     return result.stdout
 
 
-def until(condition, seconds=float(os.environ.get("W", 120))):
+def until(condition, seconds=120):
     """The first true value of `condition`, whose failed assertions count as false till the end."""
     deadline = time.monotonic() + seconds
     while True:
