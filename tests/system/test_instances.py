@@ -254,3 +254,23 @@ def test_a_subnets_zone_id_finds_its_zone(ec2, network):
             subnet["AvailabilityZone"],
             "availability-zone",
         )
+
+
+def test_a_reused_address_inherits_no_connection(launch):
+    sender, old = launch(), launch()
+    old.allow(IpProtocol="udp", IpRanges=[{"CidrIp": "0.0.0.0/0"}])
+    udp = "python3 -c \"from socket import *; s = socket(type=SOCK_DGRAM); s.bind(('', 80)); {}\""
+    send = f"s.sendto(b'x', ('{old.address}', 80))"
+    stream = f"import time; [({send}, time.sleep(0.1)) for _ in range(3000)]"
+    sender.sh(udp.format(stream) + " >/dev/null 2>&1 &")
+    answer = udp.format("s.settimeout(2); s.sendto(*s.recvfrom(1))")
+    old.sh(answer)
+    old.ec2.terminate_instances(InstanceIds=[old.id])
+    old.wait("terminated")
+    holder = where("private-ip-address", old.address)
+    until(lambda: not old.ec2.describe_network_interfaces(Filters=holder)["NetworkInterfaces"])
+
+    new = launch(PrivateIpAddress=old.address)
+    assert "timed out" in new.sh(answer, check=False).stderr
+    new.allow(IpProtocol="udp", IpRanges=[{"CidrIp": "0.0.0.0/0"}])
+    new.sh(answer)

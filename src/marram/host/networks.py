@@ -2,9 +2,9 @@
 
 import asyncio
 import socket
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface, Vpc
@@ -36,12 +36,12 @@ class Networks:
         self._site = site
         self._sandboxes = sandboxes
         self._serve_metadata = serve_metadata
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._applied: dict[str, VpcPlan] = {}
         self._metadata: dict[str, Closeable] = {}
 
     async def reconcile(self, vpc_id: str) -> Outcome:
-        async with self._locks[vpc_id]:
+        async with self._lock(vpc_id):
             plan = await self._route(vpc_id)
         if plan and plan.dns_addresses:
             host = installation_of(self._database.read()).host_address
@@ -62,7 +62,7 @@ class Networks:
         # The caller should not be woken by every change in the VPC.
         watching = on_read.set(None)
         try:
-            async with self._locks[interface.vpc_id]:
+            async with self._lock(interface.vpc_id):
                 plan = await self._route(interface.vpc_id)
                 if plan is None or interface.id not in plan.ports:
                     raise LookupError(f"{interface.id} is not attached.")
@@ -81,6 +81,9 @@ class Networks:
         for listener in self._metadata.values():
             listener.close()
 
+    def _lock(self, vpc_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(vpc_id, asyncio.Lock())
+
     async def _route(self, vpc_id: str) -> VpcPlan | None:
         tx = self._database.read()
         vpc = tx.get(Vpc, vpc_id)
@@ -94,11 +97,13 @@ class Networks:
             await asyncio.to_thread(router.remove)
             return None
         if plan != self._applied.get(vpc_id):
-            self._applied.pop(vpc_id, None)
+            previous = self._applied.pop(vpc_id, plan)
             edge_address = installation_of(tx).api_address
             address = await self._database.transact(lambda tx: claim_service_address(tx, vpc))
             await asyncio.to_thread(router.apply, plan, address, edge_address)
             self._applied[vpc_id] = plan
+            if released := {cidr for _, cidr in previous.holdings - plan.holdings}:
+                await asyncio.to_thread(router.release, released)
         if vpc_id not in self._metadata:
             listening = router.namespace.listen(METADATA_ADDRESS, 80)
             self._metadata[vpc_id] = await self._serve_metadata(vpc_id, listening)

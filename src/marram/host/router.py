@@ -7,6 +7,7 @@ from marram.host.site import Site, link_name
 from marram.host.vpc_firewall import UPLINK, vpc_firewall
 from marram.host.vpc_plan import METADATA_ADDRESS, Port, VpcPlan
 from marram.linux import network
+from marram.linux.conntrack import forget_connections
 from marram.linux.namespaces import Namespace
 
 SYSCTLS = {
@@ -48,6 +49,11 @@ class Router:
             _sync_routes(plan)
         public = [port.public_address for port in plan.ports.values() if port.public_address]
         edge.route(self.site, self._edge_link, own_address, public)
+
+    def release(self, cidrs: set[str]) -> None:
+        """So that their next holder inherits no connection that its own groups would refuse."""
+        with self.namespace.entered():
+            forget_connections(cidrs)
 
     def plug(self, port: Port, machine: Namespace) -> None:
         """Give a new namespace its `eth0`, as DHCP would leave it."""

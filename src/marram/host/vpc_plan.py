@@ -55,6 +55,16 @@ class VpcPlan:
     """By group id, for the groups in use."""
     names: dict[str, str]
 
+    @property
+    def holdings(self) -> set[tuple[str, str]]:
+        """Each interface's id with each of its addresses and prefixes, public ones included."""
+        return {
+            (id, cidr)
+            for id, port in self.ports.items()
+            for cidr in (*port.cidrs, port.public_address)
+            if cidr
+        }
+
 
 def dns_address(vpc: Vpc) -> str:
     return str(IPv4Network(vpc.cidrs[0])[2])

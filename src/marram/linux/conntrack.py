@@ -1,0 +1,61 @@
+"""The connections that the calling thread's network namespace remembers, over netlink."""
+
+import os
+import socket
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv4Network
+
+NETLINK_NETFILTER = 12
+GET, DELETE = 0x101, 0x102
+DUMP, ACKNOWLEDGE = 0x301, 0x5
+ERROR, DONE = 2, 3
+ORIGINAL, REPLY = 1, 2
+ADDRESSES = 1
+NESTED = 0x8000
+
+MESSAGE = struct.Struct("IHHII")
+ATTRIBUTE = struct.Struct("HH")
+IPV4 = struct.pack("B3x", socket.AF_INET)
+
+
+def forget_connections(cidrs: Collection[str]) -> None:
+    """The next packet to or from these addresses is judged, and translated, afresh."""
+    blocks = [IPv4Network(cidr) for cidr in cidrs]
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER) as kernel:
+        for connection in map(_attributes, list(_ask(kernel, GET, DUMP))):
+            ends = (_attributes(connection[side])[ADDRESSES] for side in (ORIGINAL, REPLY))
+            addresses = {IPv4Address(each) for end in ends for each in _attributes(end).values()}
+            if any(address in block for address in addresses for block in blocks):
+                key = connection[ORIGINAL]
+                named = ATTRIBUTE.pack(ATTRIBUTE.size + len(key), ORIGINAL | NESTED) + key
+                # It may have expired meanwhile.
+                with suppress(FileNotFoundError):
+                    list(_ask(kernel, DELETE, ACKNOWLEDGE, named))
+
+
+def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes = b"") -> Iterator[bytes]:
+    kernel.send(MESSAGE.pack(MESSAGE.size + len(IPV4 + body), kind, flags, 0, 0) + IPV4 + body)
+    while True:
+        batch = kernel.recv(1 << 16)
+        while batch:
+            size, kind, *_ = MESSAGE.unpack_from(batch)
+            answer, batch = batch[MESSAGE.size : size], batch[_aligned(size) :]
+            if kind in (ERROR, DONE):
+                if code := -struct.unpack_from("i", answer)[0]:
+                    raise OSError(code, f"Cannot forget connections: {os.strerror(code)}")
+                return
+            yield answer[len(IPV4) :]
+
+
+def _attributes(packed: bytes) -> dict[int, bytes]:
+    found = {}
+    while packed:
+        size, kind = ATTRIBUTE.unpack_from(packed)
+        found[kind & ~NESTED], packed = packed[ATTRIBUTE.size : size], packed[_aligned(size) :]
+    return found
+
+
+def _aligned(size: int) -> int:
+    return (size + 3) & ~3
