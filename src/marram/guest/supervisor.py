@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from marram.guest.console import complain, say
 
@@ -30,7 +30,6 @@ class Supervisor:
     def __init__(self) -> None:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._stopping = False
-        LOGS.mkdir(parents=True, exist_ok=True)
         signal.signal(signal.SIGTERM, lambda *_: self._stop())
 
     def start(self, name: str, command: Sequence[str]) -> None:
@@ -43,21 +42,27 @@ class Supervisor:
                 _rotate(LOGS / f"{name}.log")
 
     def _keep(self, name: str, command: Sequence[str]) -> None:
-        log = LOGS / f"{name}.log"
         delay = 0.1
         while not self._stopping:
             started = time.monotonic()
-            with log.open("ab") as output:
-                process = subprocess.Popen(command, stdout=output, stderr=output)
-            self._processes[name] = process
-            say(f"{name} started")
-            status = process.wait()
+            try:
+                ending = self._run(name, command)
+            except OSError as error:
+                ending = f"cannot start: {error}"
             if self._stopping:
                 return
-            complain(f"{name} exited with status {status}: {_last_line(log)}")
+            complain(f"{name} {ending}")
             ran_well = time.monotonic() - started > LONGEST_RESTART_DELAY
             delay = 0.1 if ran_well else min(delay * 2, LONGEST_RESTART_DELAY)
             time.sleep(delay)
+
+    def _run(self, name: str, command: Sequence[str]) -> str:
+        """Returns how it ended."""
+        LOGS.mkdir(parents=True, exist_ok=True)
+        with (LOGS / f"{name}.log").open("ab+") as log:
+            process = self._processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            say(f"{name} started")
+            return f"exited with status {process.wait()}: {_last_line(log)}"
 
     def _stop(self) -> NoReturn:
         """Whatever still runs afterwards goes with the pid namespace."""
@@ -70,10 +75,9 @@ class Supervisor:
         os._exit(0)
 
 
-def _last_line(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 1000))
-        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+def _last_line(log: BinaryIO) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+    return log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _rotate(log: Path) -> None:
