@@ -13,19 +13,28 @@ class CommandFailed(Exception):
 
 def environment() -> dict[str, str]:
     """A plain one: `sudo` may leave sbin out of PATH, and programs' output is parsed."""
-    return {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin", "LC_ALL": "C"}
+    return {
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin",
+        "LC_ALL": "C",
+        # A newer `mount` uses system calls that refuse an overlay's folders past 256 bytes.
+        "LIBMOUNT_FORCE_MOUNT2": "always",
+    }
 
 
 def run(*command: str | Path, input: str = "") -> str:
-    result = subprocess.run(
-        command,
-        input=input,
-        capture_output=True,
-        text=True,
-        env=environment(),
-        timeout=TIMEOUT_SECONDS,
-    )
+    name = Path(command[0]).name
+    try:
+        result = subprocess.run(
+            command,
+            input=input,
+            capture_output=True,
+            text=True,
+            env=environment(),
+            timeout=TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise CommandFailed(f"{name} did not finish in {TIMEOUT_SECONDS} s") from None
     if result.returncode != 0:
         cause = " ".join(result.stderr.split()) or f"exit status {result.returncode}"
-        raise CommandFailed(f"{Path(command[0]).name} failed: {cause}")
+        raise CommandFailed(f"{name} failed: {cause}")
     return result.stdout
