@@ -24,3 +24,12 @@ def test_a_last_line_with_no_newline_stays_whole(tmp_path):
     path.write_text("127.0.0.1 localhost")
     write_block("marram-a", {"a.test": "192.0.2.1"}, path)
     assert path.read_text().splitlines()[0] == "127.0.0.1 localhost"
+
+
+def test_a_block_that_lost_its_end_takes_none_of_the_users_lines(tmp_path):
+    path = tmp_path / "hosts"
+    edited = "# BEGIN marram-a\n192.0.2.9 mine.test\n"
+    path.write_text(edited)
+    write_block("marram-a", {"a.test": "192.0.2.1"}, path)
+    write_block("marram-a", {}, path)
+    assert path.read_text() == edited

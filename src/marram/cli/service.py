@@ -83,8 +83,8 @@ def down(*, destroy: bool = False, yes: bool = False) -> None:
     home = settings.home
     if os.geteuid() != 0:
         raise UserError("Changing the host needs root. Run this command with sudo.")
-    # The lock shows that the folder is Marram's, and not one that was named by mistake.
-    if not home.lock.exists():
+    # Either shows that the folder is Marram's, and not one that was named by mistake.
+    if not (home.lock.exists() or home.store_key.exists()):
         print(f"There is no installation in {home.root}.", file=sys.stderr)
         return
     if destroy and not yes:

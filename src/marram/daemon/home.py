@@ -31,6 +31,10 @@ class Home:
         return self.root / "state"
 
     @property
+    def store_key(self) -> Path:
+        return self.state / "store.key"
+
+    @property
     def client(self) -> Path:
         """Belongs to the user who ran `sudo marram up`."""
         return self.root / "client"
@@ -74,6 +78,10 @@ class Home:
         except FileNotFoundError:
             raise UserError(
                 f"There is no installation in {self.root}. Run `sudo marram up`."
+            ) from None
+        except (ValueError, TypeError):
+            raise UserError(
+                f"{self.connection_file} is damaged. Run `sudo marram down`, then `sudo marram up`."
             ) from None
         except PermissionError:
             raise UserError(

@@ -42,6 +42,8 @@ from marram.web.metadata import Metadata
 from marram.web.status import Status
 from marram.web.webhooks import Webhooks
 
+KEY_BYTES = 32
+
 log = structlog.get_logger()
 
 
@@ -109,11 +111,11 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
 
 async def _open_database(stack: AsyncExitStack, home: Home) -> Database:
     home.state.mkdir(0o700, exist_ok=True)
-    path, key_file = home.state / "store.db", home.state / "store.key"
+    path, key_file = home.state / "store.db", home.store_key
     if not path.exists():
         _write_key(key_file)
-    elif not key_file.exists():
-        raise UserError(f"{key_file} is missing, and {path} cannot be read without it.")
+    elif not key_file.exists() or key_file.stat().st_size != KEY_BYTES:
+        raise UserError(f"{key_file} is missing or damaged, and {path} cannot be read without it.")
     store = SqliteStore(path)
     stack.push_async_callback(store.close)
     return await stack.enter_async_context(Database.open(store, key_file.read_bytes()))
@@ -122,7 +124,7 @@ async def _open_database(stack: AsyncExitStack, home: Home) -> Database:
 def _write_key(path: Path) -> None:
     path.touch(0o600)
     with path.open("wb", buffering=0) as file:
-        file.write(secrets.token_bytes(32))
+        file.write(secrets.token_bytes(KEY_BYTES))
         os.fsync(file)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 from contextlib import suppress
 
-from marram.daemon import lock
+from marram.daemon import health, lock
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.daemon.settings import Settings
@@ -20,6 +20,11 @@ def shut_down(settings: Settings, *, destroy: bool) -> None:
     home = settings.home
     if pid := lock.holder(home):
         asyncio.run(_end(pid))
+    elif health.answers(home):
+        raise UserError(
+            f"{home.lock} was deleted while the service ran. End the process that `marram status` "
+            "names, and try again."
+        )
     with lock.holding(home):
         site = Site(home.state, Cache(settings.cache))
         try:

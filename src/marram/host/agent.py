@@ -9,6 +9,7 @@ from marram.cloud.ec2.records import Instance, Vpc
 from marram.cloud.eks.records import Member
 from marram.cloud.installation import Installation, installation_of
 from marram.cloud.reconciling import Reconciler
+from marram.host.consoles import trim_console
 from marram.host.container_machine import ContainerDriver
 from marram.host.edge import ensure_edge
 from marram.host.machines import Machines
@@ -21,7 +22,8 @@ from marram.host.uplink import Uplink
 from marram.host.vpc_plan import public_names
 from marram.linux import hosts_file
 from marram.linux.netlink import NetworkChanges
-from marram.reconcile.queue import SETTLED, Outcome, waker
+from marram.linux.routes import is_routed_to_marram
+from marram.reconcile.queue import Outcome, waker
 
 RESOLV_CONF = Path("/etc/resolv.conf")
 # Nothing announces a change to resolv.conf, /etc/hosts or legacy iptables.
@@ -34,6 +36,7 @@ class Agent:
     ) -> None:
         self._database = database
         self._site = site
+        self._blobs = blobs
         self._uplink = Uplink(site)
         self._sandboxes = Sandboxes(site)
         self._networks = Networks(database, site, self._sandboxes, serve_metadata)
@@ -43,6 +46,7 @@ class Agent:
         self.reconcilers = [
             Reconciler("uplink", Installation, self._keep_uplink),
             Reconciler("names", Installation, self._publish_names),
+            Reconciler("consoles", Installation, self._trim_consoles),
             Reconciler("networks", Vpc, self._networks.reconcile),
             Reconciler("machines", Instance, Machines(database, driver).reconcile),
             Reconciler("members", Member, members.reconcile),
@@ -65,6 +69,9 @@ class Agent:
     async def _keep_uplink(self, _: str) -> Outcome:
         self._changes = self._changes or NetworkChanges(waker.get())
         installation = installation_of(self._database.read())
+        # Deleting the link, or taking it down, takes the route too.
+        if not is_routed_to_marram(installation.api_address):
+            await asyncio.to_thread(ensure_edge, self._site, installation)
         await asyncio.to_thread(self._uplink.ensure, installation)
         resolv_conf = RESOLV_CONF.read_text(errors="replace") if RESOLV_CONF.exists() else ""
         corefile = host_corefile(installation.host_address, installation.domain, resolv_conf)
@@ -76,7 +83,15 @@ class Agent:
     async def _publish_names(self, _: str) -> Outcome:
         names = public_names(self._database.read())
         await asyncio.to_thread(hosts_file.write_block, self._site.scope, names)
-        return SETTLED
+        return Outcome(again_in=RECHECK_SECONDS)
+
+    async def _trim_consoles(self, _: str) -> Outcome:
+        for path in (
+            *self._blobs.root.glob("console/*"),
+            *(self._sandboxes.folder(id) / "console" for id in self._sandboxes.ids()),
+        ):
+            await asyncio.to_thread(trim_console, path)
+        return Outcome(again_in=RECHECK_SECONDS)
 
 
 async def leave_host(site: Site, grace_seconds: float) -> None:

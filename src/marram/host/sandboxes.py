@@ -58,7 +58,7 @@ class Sandboxes:
 
     @property
     def _runc(self) -> Runc:
-        return Runc(self._site.cache.runc, self._site.state / "runc", self._site.scope)
+        return Runc(self._site.runc, self._site.state / "runc", self._site.scope)
 
     def _watch(self, id: str, process: Process, generation: str) -> None:
         self._running[id] = process, generation

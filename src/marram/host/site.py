@@ -1,10 +1,12 @@
 """One installation's share of this host: its folders, its namespaces and its names."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from marram.images.cache import Cache
+from marram.images.recipes import RUNC
 from marram.linux.namespaces import Namespace
 from marram.linux.routes import LINK_PREFIX
 
@@ -21,6 +23,17 @@ class Site:
         It comes from the path, so that `marram down` can clean up even if the store is damaged.
         """
         return LINK_PREFIX + hashlib.sha256(bytes(self.state)).hexdigest()[:8]
+
+    @property
+    def runc(self) -> Path:
+        """A copy of the cache's, so that sandboxes can be stopped after the cache is deleted."""
+
+        def copy(root: Path) -> None:
+            shutil.copytree(self.cache.runc.parents[1], root, symlinks=True, dirs_exist_ok=True)
+
+        own = Cache(self.state / "programs")
+        own.add(RUNC, copy)
+        return own.runc
 
     @property
     def edge(self) -> Namespace:

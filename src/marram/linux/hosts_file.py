@@ -34,4 +34,6 @@ def own_entries(path: Path = HOSTS) -> str:
 
 
 def _block(scope: str) -> re.Pattern[bytes]:
-    return re.compile(rf"^# BEGIN ({scope})\r?\n.*?^# END \1\r?$\n?".encode(), re.M | re.S)
+    # A start whose end was edited away must not reach over the user's lines to a later block's.
+    lines = r"(?:(?!# BEGIN ).*\n)*?"
+    return re.compile(rf"^# BEGIN ({scope})\r?\n{lines}# END \1\r?$\n?".encode(), re.M)

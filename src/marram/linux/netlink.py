@@ -5,7 +5,8 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-ROUTES = (socket.NETLINK_ROUTE, 0x40)  # RTMGRP_IPV4_ROUTE
+# The routes of a link that goes down vanish unannounced.
+ROUTES = (socket.NETLINK_ROUTE, 0x41)  # RTMGRP_IPV4_ROUTE, RTMGRP_LINK
 FIREWALL = (12, 1 << 6)  # NETLINK_NETFILTER, NFNLGRP_NFTABLES
 SETTLE_SECONDS = 0.2
 
