@@ -22,6 +22,7 @@ from marram.controllers.manifests.parts import Target
 from marram.guest import kubelet, pod_network
 from marram.guest.kernel import KUBELET_SYSCTLS
 from marram.guest.programs import listens
+from marram.host.api_server_options import WITHOUT_IAM
 from marram.host.control_plane import ControlPlane
 from marram.kube.objects import path_of
 from marram.linux.commands import run
@@ -117,7 +118,9 @@ def _write(root, files):
 
 
 def _start_control_plane(undo, folder, router, layers, authority, api):
-    plane = ControlPlane(authority, new_key(), "172.20.0.0/16", "bare", API, API, webhooks=None)
+    plane = ControlPlane(
+        authority, new_key(), "172.20.0.0/16", "bare", API, API, "https://bare", [WITHOUT_IAM]
+    )
     root = folder / "root"
     _write(folder / "mnt", plane.files())
     root.mkdir()
@@ -154,7 +157,7 @@ def _apply_addons(router, api):
         with router.entered():
             poll(lambda: api.patch(path_of(manifest), **options).is_success)
 
-    target = Target("bare", API, DNS)
+    target = Target("bare", API, DNS, "bare", "us-east-1", "")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(apply, kube_proxy.manifests(target) + coredns.manifests(target)))
 

@@ -14,6 +14,7 @@ from botocore.client import BaseClient
 
 from marram.cli.aws import Aws
 from marram.controllers.all import controllers
+from marram.controllers.kube_clients import KubeClients
 from tests.support.cloud import botocore_session
 from tests.support.stand_ins import FakeHost, FakeKube
 
@@ -30,7 +31,12 @@ def reused_clients(monkeypatch):
 def host(cloud):
     kubes = defaultdict(FakeKube)
     host = FakeHost(cloud.database, kubes)
-    every = controllers(cloud.database, cloud.blobs, lambda _, keys: kubes[keys.id])
+    every = controllers(
+        cloud.database,
+        KubeClients(cloud.database, lambda _, keys: kubes[keys.id]),
+        cloud.blobs,
+        cloud.cache,
+    )
     cloud.start([*host.reconcilers(), *(each for each in every if each.name != "collector")])
     return host
 

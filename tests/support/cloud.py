@@ -147,6 +147,8 @@ def _install(tx):
             cidr="198.18.0.0/20",
             ca_certificate=_authority().certificate,
             ca_key=_authority().key,
+            aws_ca_certificate=_authority().certificate,
+            aws_ca_key=_authority().key,
             session_key=os.urandom(32),
         )
     )

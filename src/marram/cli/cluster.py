@@ -7,6 +7,7 @@ import sys
 
 from cyclopts import App
 
+from marram.cli.admin import call_admin
 from marram.cli.aws import connected
 from marram.cli.kubeconfig import add_context, remove_context
 from marram.cli.parts import eks, network, roles
@@ -19,7 +20,7 @@ from marram.daemon.settings import load_settings
 _NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,99}")
 _MOST_NODES = 450  # in one of EKS's node groups
 
-cluster = App(name="cluster", help="Create, list and delete whole clusters.")
+cluster = App(name="cluster", help="Create, connect to, list and delete whole clusters.")
 
 
 @cluster.command
@@ -68,6 +69,32 @@ def create(
             eks.make_group(aws, name, plan.nodes, plan.instance_type, node_role, subnets, progress)
     marram = "marram" if shutil.which("marram") else shlex.quote(sys.argv[0])
     print(f'Cluster {name} is ready. Run `eval "$({marram} env)"`, then `kubectl get nodes`.')
+
+
+@cluster.command
+def connect(name: str, /, *, off: bool = False) -> None:
+    """Make kubectl work from this host, even if the cluster's endpoint is private.
+
+    It also adds a context to the kubeconfig. No other machine gains access.
+
+    Parameters
+    ----------
+    name
+        The name of the cluster, and of its context.
+    off
+        Leave this host to the endpoint's own settings again.
+    """
+    _check_name(name)
+    home = load_settings().home
+    with connected(home) as aws:
+        call_admin(home, "SetHostAccess", cluster=name, region=aws.region, allowed=not off)
+        found = aws.eks.describe_cluster(name=name)["cluster"]
+    if off:
+        print(f"This host now reaches {name} only as its endpoint settings allow.")
+        return
+    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
+    add_context(home, name, region=aws.region, server=server, ca_data=ca_data)
+    print(f"kubectl now reaches {name} from this host, in the context {name}.")
 
 
 @cluster.command(name="list")

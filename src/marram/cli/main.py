@@ -15,6 +15,8 @@ _COMMANDS = {
     "env": "marram.cli.env:env",
     "exec": "marram.cli.exec:run",
     "cluster": "marram.cli.cluster:cluster",
+    "account": "marram.cli.account:account",
+    "addon": "marram.cli.addon:addon",
 }
 _INTERRUPTED = 130
 

@@ -1,6 +1,5 @@
 """`marram up`, `serve`, `status` and `down`."""
 
-import json as json_format
 import os
 import sys
 from typing import Any
@@ -52,11 +51,12 @@ def status(*, json: bool = False) -> None:
     json
         Print JSON.
     """
+    from marram.cli.admin import call_admin
     from marram.cli.terminal import print_json
 
     home = load_settings().home
     try:
-        report = json_format.loads(health.read_status(home))
+        report = call_admin(home, "GetStatus")
     except UserError:
         if json:
             print_json({"running": False, "pid": None})

@@ -6,6 +6,8 @@ from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 
 RESERVED_ADDRESSES = 16
+AWS_DOMAINS = ("amazonaws.com", "api.aws")
+WEBHOOK_PORT = 8443
 
 
 class Installation(Record, frozen=True, kw_only=True):
@@ -19,12 +21,23 @@ class Installation(Record, frozen=True, kw_only=True):
     """The lower half holds public addresses, and the upper half Marram's own, which no VPC sees."""
     ca_certificate: str
     ca_key: str
+    aws_ca_certificate: str
+    aws_ca_key: str
+    """A second authority, for AWS's own host names. Only pods are told to trust it."""
+    let_through: tuple[str, ...] = ()
+    """Services whose AWS host names lead to AWS, even inside a VPC."""
+    emulators: dict[str, str] = {}
+    """Where calls to services that Marram lacks are forwarded, by their signing name."""
     session_key: bytes
     """Seals temporary credentials and metadata tokens."""
 
     @property
     def api_name(self) -> str:
         return f"api.{self.domain}"
+
+    @property
+    def issuer_name(self) -> str:
+        return f"oidc.{self.domain}"
 
     @property
     def host_address(self) -> str:

@@ -5,13 +5,16 @@ from marram.cloud.eks.access import AccessEntry
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
+from marram.controllers.kube_clients import KubeClients
 from marram.reconcile.queue import SETTLED, Outcome
 
 
-def node_access_expiry(database: Database) -> Reconciler:
-    return Reconciler(
-        "node-access", AccessEntry, lambda id: database.transact(lambda tx: _expire(tx, id))
-    )
+def access_reconcilers(database: Database, clients: KubeClients) -> list[Reconciler]:
+    return [
+        Reconciler(
+            "node-access", AccessEntry, lambda id: database.transact(lambda tx: _expire(tx, id))
+        )
+    ]
 
 
 def _expire(tx: Transaction, id: str) -> Outcome:

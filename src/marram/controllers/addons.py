@@ -6,16 +6,19 @@ from datetime import timedelta
 
 import msgspec
 
+from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface
 from marram.cloud.eks.addons import Addon, AddonStatus
 from marram.cloud.eks.records import Cluster
+from marram.cloud.installation import installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.manifests import coredns, kube_proxy, vpc_cni
 from marram.controllers.manifests.parts import Target
+from marram.images.cache import Cache
 from marram.kube.objects import KubeError, Object
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -31,7 +34,9 @@ EAGER_RETRY_SECONDS = 0.1
 RETRY_SECONDS = 5.0
 
 
-def addon_controller(database: Database, clients: KubeClients) -> Reconciler:
+def addon_reconcilers(
+    database: Database, clients: KubeClients, blobs: Blobs, cache: Cache
+) -> list[Reconciler]:
     async def reconcile(id: str) -> Outcome:
         tx = database.read()
         addon = tx.get(Addon, id)
@@ -53,10 +58,17 @@ def addon_controller(database: Database, clients: KubeClients) -> Reconciler:
         await database.transact(lambda tx: tx.update(status, applied=digest, problem=None))
         return SETTLED
 
-    return Reconciler("addons", Addon, reconcile)
+    return [Reconciler("addons", Addon, reconcile)]
 
 
 def _target(tx: Transaction, addon: Addon) -> Target:
     cluster = tx.require(Cluster, addon.cluster_id)
     interface = tx.require(NetworkInterface, cluster.interface_id)
-    return Target(addon.version, interface.address, cluster.dns_address)
+    return Target(
+        addon.version,
+        interface.address,
+        cluster.dns_address,
+        cluster.name,
+        cluster.region,
+        installation_of(tx).aws_ca_certificate,
+    )

@@ -4,30 +4,33 @@ from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.idempotency import idempotency_expiry
 from marram.cloud.reconciling import Reconciler
-from marram.controllers.access_entries import node_access_expiry
-from marram.controllers.addons import addon_controller
-from marram.controllers.auto_scaling import auto_scaling_controller
+from marram.controllers.access_entries import access_reconcilers
+from marram.controllers.addons import addon_reconcilers
+from marram.controllers.cluster_updates import cluster_update_controller
 from marram.controllers.clusters import cluster_controller
 from marram.controllers.collector import collector
 from marram.controllers.instances import instance_controller
-from marram.controllers.kube_clients import Connect, KubeClients, connect_to_member
-from marram.controllers.nodegroups import nodegroup_controller
-from marram.controllers.nodes import node_mirror, node_removal
+from marram.controllers.kube_clients import KubeClients
+from marram.controllers.nat_gateways import nat_reconcilers
+from marram.controllers.node_reconcilers import node_reconcilers
+from marram.controllers.retention import retention_reconcilers
+from marram.controllers.workload_identity import identity_reconcilers
+from marram.images.cache import Cache
 
 
 def controllers(
-    database: Database, blobs: Blobs, connect: Connect = connect_to_member
+    database: Database, clients: KubeClients, blobs: Blobs, cache: Cache
 ) -> list[Reconciler]:
-    clients = KubeClients(database, connect)
     return [
         collector(database),
         idempotency_expiry(database),
         instance_controller(database, blobs),
-        auto_scaling_controller(database),
         cluster_controller(database, blobs, clients),
-        addon_controller(database, clients),
-        nodegroup_controller(database, blobs),
-        node_mirror(database, clients),
-        node_removal(database, clients),
-        node_access_expiry(database),
+        cluster_update_controller(database, clients),
+        *nat_reconcilers(database),
+        *retention_reconcilers(database, blobs),
+        *node_reconcilers(database, clients, blobs),
+        *addon_reconcilers(database, clients, blobs, cache),
+        *access_reconcilers(database, clients),
+        *identity_reconcilers(database, clients),
     ]

@@ -8,7 +8,7 @@ from marram.cloud.ec2.default_vpc import create_default_vpc
 from marram.cloud.iam.access_keys import new_access_key
 from marram.cloud.iam.operator import OPERATOR_NAME, create_operator
 from marram.cloud.iam.records import AccessKey, User
-from marram.cloud.installation import Host, Installation
+from marram.cloud.installation import AWS_DOMAINS, Host, Installation
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
 from marram.daemon.errors import UserError
@@ -35,6 +35,7 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
             f"This installation's addresses, {cidr}, overlap the host's route to "
             f"{clash.destination} on {clash.link}. Remove that route, and try again."
         )
+    tx.update(installation, let_through=settings.let_through, emulators=settings.emulators)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     host = tx.find(Host) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
     tx.update(
@@ -46,7 +47,8 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
 def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Installation:
     id = secrets.token_hex(3)
     domain = f"{id}.marram.internal"
-    authority = new_authority(f"Marram {id}", only_domain=domain)
+    authority = new_authority(f"Marram {id}", only_domains=[domain])
+    aws_authority = new_authority(f"Marram {id}, for AWS names", only_domains=AWS_DOMAINS)
     installation = tx.put(
         Installation(
             id=id,
@@ -56,6 +58,8 @@ def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Install
             cidr=str(settings.public_cidr or _free_slice(taken)),
             ca_certificate=authority.certificate,
             ca_key=authority.key,
+            aws_ca_certificate=aws_authority.certificate,
+            aws_ca_key=aws_authority.key,
             session_key=secrets.token_bytes(32),
         )
     )

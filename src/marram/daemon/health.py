@@ -2,39 +2,28 @@
 
 import socket
 import ssl
+from collections.abc import Mapping
 from http.client import HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.linux.routes import is_routed_to_marram
-from marram.wire.sigv4 import Credentials, presign
 
-STATUS_PATH = "/marram/status"
+ACTION_SECONDS = 60
 
 
 def answers(home: Home) -> bool:
     try:
-        _get(home, "/marram/health")
+        request(home, "GET", "/marram/health", {}, None)
     except UserError:
         return False
     return True
 
 
-def read_status(home: Home) -> bytes:
-    target = home.connection()
-    url = presign(
-        Credentials(target.access_key_id, target.secret_access_key),
-        target.endpoint + STATUS_PATH,
-        region=target.region,
-        service="marram",
-        headers={},
-        expires=60,
-    )
-    return _get(home, url.removeprefix(target.endpoint))
-
-
-def _get(home: Home, path: str) -> bytes:
+def request(
+    home: Home, method: str, path: str, headers: Mapping[str, str], payload: bytes | None
+) -> bytes:
     target = home.connection()
     silent = UserError(f"Marram does not answer at {target.endpoint}. Run `sudo marram up`.")
     # With the link gone, the packets would take the default route and leave the host.
@@ -47,7 +36,9 @@ def _get(home: Home, path: str) -> bytes:
         with socket.create_connection((target.address, 443), timeout=5) as plain:
             connection.sock = context.wrap_socket(plain, server_hostname=name)
         with connection.sock:
-            connection.request("GET", path)
+            if payload is not None:
+                connection.sock.settimeout(ACTION_SECONDS)
+            connection.request(method, path, payload, headers)
             response = connection.getresponse()
             body = response.read()
     except (OSError, HTTPException) as error:

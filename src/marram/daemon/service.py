@@ -4,8 +4,7 @@ import asyncio
 import os
 import secrets
 import signal
-import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -15,32 +14,25 @@ import uvloop
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
-from marram.cloud.installation import Installation, installation_of
+from marram.cloud.installation import installation_of
 from marram.cloud.reconciling import reconciling
 from marram.controllers.all import controllers
+from marram.controllers.kube_clients import KubeClients, connect_to_member
 from marram.daemon import lock
 from marram.daemon.client_files import write_client_files
 from marram.daemon.errors import UserError
 from marram.daemon.founding import found
-from marram.daemon.health import STATUS_PATH
 from marram.daemon.home import Connection, Home
+from marram.daemon.listeners import listen_in_edge, listen_in_vpc
 from marram.daemon.settings import Settings
-from marram.guest.joining import JOIN_PATH
-from marram.host import edge
 from marram.host.agent import Agent
 from marram.host.site import Site
 from marram.images.cache import Cache
 from marram.linux.commands import CommandFailed
-from marram.pki.certificates import Identity, Subject, issue
-from marram.pki.tls import server_context
 from marram.store.interface import StoreError
 from marram.store.sqlite import SqliteStore
+from marram.web.admin.actions import AdminContext
 from marram.web.gateway import Gateway
-from marram.web.http import Handler, Listener, listen
-from marram.web.join import Join
-from marram.web.metadata import Metadata
-from marram.web.status import Status
-from marram.web.webhooks import Webhooks
 
 KEY_BYTES = 32
 
@@ -78,22 +70,16 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
         operator = await database.transact(lambda tx: found(tx, settings, site.scope))
         installation = installation_of(database.read())
 
-        agent = Agent(database, site, blobs, partial(_serve_metadata, database))
+        gateway = Gateway(database, site.cache, blobs)
+        serve_vpc = partial(listen_in_vpc, database, gateway)
+        agent = Agent(database, site, blobs, serve_vpc)
         stack.callback(agent.close)
         await agent.start()
-        reconcilers = [*agent.reconcilers, *controllers(database, blobs)]
+        clients = KubeClients(database, connect_to_member)
+        reconcilers = [*agent.reconcilers, *controllers(database, clients, blobs, site.cache)]
         queues = await stack.enter_async_context(reconciling(database, reconcilers))
-
-        gateway = Gateway(database, site.cache, blobs)
-        tls = server_context(_api_identity(installation))
-        for port, handler in (
-            (edge.API_PORT, _by_path({STATUS_PATH: Status(database, queues)}, gateway)),
-            (edge.WEBHOOK_PORT, Webhooks(database)),
-        ):
-            bound = site.edge.listen(installation.api_address, port)
-            stack.callback(
-                (await listen(bound, handler, tls=tls, too_large=gateway.too_large)).close
-            )
+        context = AdminContext(database, blobs, site.cache, queues)
+        stack.enter_context(await listen_in_edge(site, gateway, context, clients))
 
         connection = Connection(
             endpoint=f"https://{installation.api_name}",
@@ -126,17 +112,3 @@ def _write_key(path: Path) -> None:
     with path.open("wb", buffering=0) as file:
         file.write(secrets.token_bytes(KEY_BYTES))
         os.fsync(file)
-
-
-def _api_identity(installation: Installation) -> Identity:
-    authority = Identity(installation.ca_certificate, installation.ca_key)
-    return issue(authority, Subject(installation.api_name, dns_names=(installation.api_name,)))
-
-
-async def _serve_metadata(database: Database, vpc_id: str, bound: socket.socket) -> Listener:
-    handler = _by_path({JOIN_PATH: Join(database, vpc_id)}, Metadata(database, vpc_id))
-    return await listen(bound, handler)
-
-
-def _by_path(handlers: Mapping[str, Handler], otherwise: Handler) -> Handler:
-    return lambda request: handlers.get(request.path, otherwise)(request)

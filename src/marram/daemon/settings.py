@@ -14,6 +14,8 @@ from marram.daemon.home import Home
 DEFAULT_HOME = "/var/lib/marram"
 PATH_SEPARATORS = ",:\\"
 
+ServiceName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     home: Home
@@ -25,6 +27,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The part of its type's memory that a container machine reserves."""
     public_cidr: IPv4Network | None = None
     """Read at the first start. The default is a free /20 of 198.18.0.0/15."""
+    let_through: tuple[ServiceName, ...] = ()
+    emulators: dict[ServiceName, Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+/?$")]] = {}
 
 
 def load_home() -> Home:
@@ -40,7 +44,7 @@ def load_settings() -> Settings:
     for name in Settings.__struct_fields__:
         variable = f"MARRAM_{name.upper()}"
         if name != "home" and os.environ.get(variable):
-            values[name], sources[name] = os.environ[variable], variable
+            values[name], sources[name] = _from_variable(variable), variable
     for name, value in values.items():
         try:
             _convert(home, {name: value})
@@ -53,6 +57,15 @@ def load_settings() -> Settings:
         if set(str(path)) & set(PATH_SEPARATORS):
             raise UserError(f"{path} has one of `{PATH_SEPARATORS}`, which overlay mounts reserve.")
     return settings
+
+
+def _from_variable(variable: str) -> Any:
+    """A list or a table is written as in TOML."""
+    text = os.environ[variable]
+    try:
+        return tomllib.loads(f"value = {text}")["value"] if text[0] in "[{" else text
+    except ValueError as error:
+        raise UserError(f"{variable} is not a TOML list or table: {error}") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

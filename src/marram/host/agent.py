@@ -6,16 +6,18 @@ from pathlib import Path
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance, Vpc
-from marram.cloud.eks.records import Member
+from marram.cloud.eks.records import Cluster, Member
 from marram.cloud.installation import Installation, installation_of
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.transaction import Transaction
 from marram.host.consoles import trim_console
 from marram.host.container_machine import ContainerDriver
 from marram.host.edge import ensure_edge
+from marram.host.log_shipping import log_shipping
 from marram.host.machines import Machines
 from marram.host.members import Members
 from marram.host.name_servers import host_corefile, run_name_server
-from marram.host.networks import Networks, ServeMetadata
+from marram.host.networks import Networks, ServeVpc
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
 from marram.host.uplink import Uplink
@@ -31,15 +33,13 @@ RECHECK_SECONDS = 30
 
 
 class Agent:
-    def __init__(
-        self, database: Database, site: Site, blobs: Blobs, serve_metadata: ServeMetadata
-    ) -> None:
+    def __init__(self, database: Database, site: Site, blobs: Blobs, serve_vpc: ServeVpc) -> None:
         self._database = database
         self._site = site
         self._blobs = blobs
         self._uplink = Uplink(site)
         self._sandboxes = Sandboxes(site)
-        self._networks = Networks(database, site, self._sandboxes, serve_metadata)
+        self._networks = Networks(database, site, self._sandboxes, serve_vpc)
         self._changes: NetworkChanges | None = None
         driver = ContainerDriver(site, self._sandboxes, self._networks, blobs)
         members = Members(database, site, self._sandboxes, self._networks, blobs)
@@ -50,6 +50,7 @@ class Agent:
             Reconciler("networks", Vpc, self._networks.reconcile),
             Reconciler("machines", Instance, Machines(database, driver).reconcile),
             Reconciler("members", Member, members.reconcile),
+            log_shipping(database, self._sandboxes, blobs),
         ]
 
     async def start(self) -> None:
@@ -81,7 +82,8 @@ class Agent:
         return Outcome(again_in=RECHECK_SECONDS)
 
     async def _publish_names(self, _: str) -> Outcome:
-        names = public_names(self._database.read())
+        tx = self._database.read()
+        names = public_names(tx) | _connected_names(tx)
         await asyncio.to_thread(hosts_file.write_block, self._site.scope, names)
         return Outcome(again_in=RECHECK_SECONDS)
 
@@ -92,6 +94,15 @@ class Agent:
         ):
             await asyncio.to_thread(trim_console, path)
         return Outcome(again_in=RECHECK_SECONDS)
+
+
+def _connected_names(tx: Transaction) -> dict[str, str]:
+    """Private endpoints that the operator has opened to this host, by the management link."""
+    return {
+        cluster.endpoint_name: member.management_address
+        for cluster in tx.all(Cluster, host_access=True)
+        for member in tx.all(Member, cluster_id=cluster.id)
+    }
 
 
 async def leave_host(site: Site, grace_seconds: float) -> None:

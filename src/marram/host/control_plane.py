@@ -1,14 +1,15 @@
 """A control plane member's certificates, configuration files and command lines."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
+from marram.host.api_server_options import CONFIG, Option
 from marram.kube.kubeconfig import kubeconfig
 from marram.linux.programs import Program
 from marram.pki.certificates import Identity, Subject, issue, new_authority
 
-CONFIG = "/mnt"
 ETCD_PORT = 2379
 API_PORT = 443
 CLUSTER_NAMES = (
@@ -17,16 +18,6 @@ CLUSTER_NAMES = (
     "kubernetes.default.svc",
     "kubernetes.default.svc.cluster.local",
 )
-# How long a deleted key or access entry may still be honoured.
-IAM_CACHE = "10s"
-
-
-@dataclass(frozen=True)
-class Webhooks:
-    url: str
-    server_name: str
-    ca_certificate: str
-    token: str
 
 
 @dataclass(frozen=True)
@@ -38,7 +29,8 @@ class ControlPlane:
     address: str
     """In the VPC."""
     management_address: str
-    webhooks: Webhooks | None
+    issuer: str
+    options: Sequence[Option]
 
     def files(self) -> dict[str, str]:
         """Everything that goes into `CONFIG`."""
@@ -53,8 +45,8 @@ class ControlPlane:
                     "client-key": f"{CONFIG}/{component}.key",
                 },
             )
-        if self.webhooks:
-            files |= _webhook_files(self.webhooks)
+        for option in self.options:
+            files |= option.files
         return files | {"programs.json": json.dumps(self.programs())}
 
     def programs(self) -> list[Program]:
@@ -96,12 +88,6 @@ class ControlPlane:
         }
 
     def _api_server(self) -> list[str]:
-        iam = [
-            f"--authentication-token-webhook-config-file={CONFIG}/authenticate.kubeconfig",
-            "--authentication-token-webhook-version=v1",
-            f"--authentication-token-webhook-cache-ttl={IAM_CACHE}",
-            f"--authorization-config={CONFIG}/authorization.json",
-        ]
         return [
             "kube-apiserver",
             f"--secure-port={API_PORT}",
@@ -118,7 +104,9 @@ class ControlPlane:
             f"--kubelet-client-certificate={CONFIG}/kubelet-client.crt",
             f"--kubelet-client-key={CONFIG}/kubelet-client.key",
             "--kubelet-preferred-address-types=InternalIP",
-            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-issuer={self.issuer}",
+            f"--service-account-jwks-uri={self.issuer}/keys",
+            "--api-audiences=https://kubernetes.default.svc",
             f"--service-account-key-file={CONFIG}/service-account.key",
             f"--service-account-signing-key-file={CONFIG}/service-account.key",
             f"--requestheader-client-ca-file={CONFIG}/proxy-ca.crt",
@@ -133,7 +121,7 @@ class ControlPlane:
             "--enable-admission-plugins=NodeRestriction,ExtendedResourceToleration",
             "--allow-privileged",
             "--profiling=false",
-            *(iam if self.webhooks else ["--authorization-mode=Node,RBAC"]),
+            *(flag for option in self.options for flag in option.flags),
         ]
 
 
@@ -183,42 +171,3 @@ def _controllers() -> list[str]:
         f"--cluster-signing-key-file={CONFIG}/ca.key",
         "--flex-volume-plugin-dir=/var/flex",
     ]
-
-
-def _webhook_files(webhooks: Webhooks) -> dict[str, str]:
-    files = {"marram-ca.crt": webhooks.ca_certificate}
-    for hook in ("authenticate", "authorize"):
-        files[f"{hook}.kubeconfig"] = kubeconfig(
-            {
-                "server": f"{webhooks.url}/{hook}",
-                "tls-server-name": webhooks.server_name,
-                "certificate-authority": f"{CONFIG}/marram-ca.crt",
-            },
-            {"token": webhooks.token},
-        )
-    iam = {
-        "connectionInfo": {
-            "type": "KubeConfigFile",
-            "kubeConfigFile": f"{CONFIG}/authorize.kubeconfig",
-        },
-        "subjectAccessReviewVersion": "v1",
-        "matchConditionSubjectAccessReviewVersion": "v1",
-        # Nodes and service accounts never wait on the Marram service.
-        "matchConditions": [{"expression": "!request.user.startsWith('system:')"}],
-        "failurePolicy": "NoOpinion",
-        "timeout": "5s",
-        "authorizedTTL": IAM_CACHE,
-        "unauthorizedTTL": "1s",
-    }
-    files["authorization.json"] = json.dumps(
-        {
-            "apiVersion": "apiserver.config.k8s.io/v1",
-            "kind": "AuthorizationConfiguration",
-            "authorizers": [
-                {"type": "Node", "name": "node"},
-                {"type": "RBAC", "name": "rbac"},
-                {"type": "Webhook", "name": "iam", "webhook": iam},
-            ],
-        }
-    )
-    return files

@@ -4,14 +4,13 @@ It plays the part of the internet next to a VPC. The API listens in it, so it ta
 host's ports.
 """
 
-from marram.cloud.installation import Installation
+from marram.cloud.installation import WEBHOOK_PORT, Installation
 from marram.host.name_servers import HOST_PORT
 from marram.host.site import Site
 from marram.linux import network
 from marram.linux.namespaces import Namespace
 
 API_PORT = 443
-WEBHOOK_PORT = 8443
 MANAGEMENT_LINK = "cp"
 
 

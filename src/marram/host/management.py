@@ -1,6 +1,6 @@
 """A control plane's second link, to the edge. No security group or route table applies to it.
 
-It carries Marram's own requests, the IAM webhooks and the cluster's public endpoint.
+It carries Marram's own requests, the webhooks and the cluster's public endpoint.
 """
 
 from marram.cloud.eks.records import Cluster, Member
@@ -14,22 +14,28 @@ LINK = "management"
 REPLY_TABLE = 100
 
 
-def connect(site: Site, installation: Installation, member: Member, cluster: Cluster) -> None:
+def connect(site: Site, installation: Installation, member: Member) -> None:
     namespace = site.namespace(member.id)
     own, gateway = member.management_address, installation.api_address
-    public = [cluster.public_address] if cluster.public_address else []
     edge.connect(site, _edge_link(member.id), namespace, LINK)
     with namespace.entered():
-        network.replace_table("marram", _firewall(member, cluster))
         network.set_sysctls({"ipv4/ip_unprivileged_port_start": API_PORT, "ipv4/ip_forward": 0})
         network.ip(
-            *(f"address add {address}/32 dev {LINK}" for address in (own, *public)),
-            *(f"rule add from {address} table {REPLY_TABLE}" for address in (own, *public)),
+            f"address add {own}/32 dev {LINK}",
+            f"rule add from {installation.cidr} table {REPLY_TABLE}",
             f"link set {LINK} up",
             f"route add {gateway}/32 dev {LINK} src {own}",
             f"route add default via {gateway} dev {LINK} onlink table {REPLY_TABLE}",
         )
-    edge.route(site, _edge_link(member.id), own, public)
+
+
+def expose(site: Site, member: Member, cluster: Cluster) -> None:
+    """Put the endpoint's settings into effect, with no restart."""
+    public = [cluster.public_address] if cluster.public_address else []
+    with site.namespace(member.id).entered():
+        network.replace_table("marram", _firewall(member, cluster))
+        network.sync_addresses(LINK, {member.management_address, *public})
+    edge.route(site, _edge_link(member.id), member.management_address, public)
 
 
 def disconnect(site: Site, member_id: str) -> None:

@@ -1,20 +1,32 @@
 """Keeps each control plane member running, unprivileged, and records what it sees."""
 
 import asyncio
+from collections.abc import Iterator
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface, Vpc
-from marram.cloud.eks.records import Cluster, ClusterKeys, Member, MemberStatus, member_console_blob
-from marram.cloud.installation import Installation, installation_of
+from marram.cloud.eks.encryption import data_key_of
+from marram.cloud.eks.records import (
+    Cluster,
+    ClusterKeys,
+    IdentityProvider,
+    Member,
+    MemberStatus,
+    member_console_blob,
+)
+from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
-from marram.host import edge, management
-from marram.host.control_plane import CONFIG, ControlPlane, Webhooks
+from marram.host import api_server_options as options
+from marram.host import management
+from marram.host.api_server_options import CONFIG, Option
+from marram.host.control_plane import ControlPlane
 from marram.host.networks import Networks
 from marram.host.restarts import Restarts
 from marram.host.sandboxes import Sandboxes, guest_command, write_files
 from marram.host.site import Site
 from marram.host.vpc_plan import dns_address
+from marram.linux.hosts_file import hosts_lines
 from marram.linux.oci import Spec
 from marram.pki.certificates import Identity
 from marram.reconcile.queue import SETTLED, Outcome
@@ -40,19 +52,25 @@ class Members:
             await self._remove(id)
             return SETTLED
         cluster = tx.require(Cluster, member.cluster_id)
-        if await self._sandboxes.generation(id) != cluster.version:
+        provider = tx.find(IdentityProvider, cluster_id=cluster.id, leaving=False)
+        generation = _generation(cluster, provider)
+        if await self._sandboxes.generation(id) != generation:
             await self._report(id, running=False, problem=self._restarts.problem(id))
-            if wait := self._restarts.wait(id, cluster.version):
+            if wait := self._restarts.wait(id, generation):
                 return wait
             try:
-                await self._start(member, cluster)
+                await self._start(member, cluster, provider)
             except Exception as error:
                 await self._report(id, running=False, problem=str(error))
                 return self._restarts.failed(id, error)
-        await self._report(id, running=True)
+        else:
+            await asyncio.to_thread(management.expose, self._site, member, cluster)
+        await self._report(id, running=True, serial=cluster.serial)
         return SETTLED
 
-    async def _start(self, member: Member, cluster: Cluster) -> None:
+    async def _start(
+        self, member: Member, cluster: Cluster, provider: IdentityProvider | None
+    ) -> None:
         tx = self._database.read()
         installation = installation_of(tx)
         interface = tx.require(NetworkInterface, member.interface_id)
@@ -64,33 +82,47 @@ class Members:
             endpoint_name=cluster.endpoint_name,
             address=interface.address,
             management_address=member.management_address,
-            webhooks=_webhooks(installation, keys),
+            issuer=cluster.issuer,
+            options=[options.iam(installation, keys), *_options(tx, cluster, provider)],
         )
-        dns = dns_address(tx.require(Vpc, interface.vpc_id))
+        names = {
+            "resolv.conf": f"nameserver {dns_address(tx.require(Vpc, interface.vpc_id))}\n",
+            # The webhooks must work in a VPC that has no DNS.
+            "hosts": hosts_lines({installation.api_name: installation.api_address}),
+        }
         namespace = self._site.namespace(member.id)
 
         await self._sandboxes.stop(member.id)
         await asyncio.to_thread(namespace.create)
         *_, spec = await asyncio.gather(
             self._networks.plug(interface, namespace),
-            asyncio.to_thread(management.connect, self._site, installation, member, cluster),
-            asyncio.to_thread(self._prepare, member, cluster, plane, dns),
+            asyncio.to_thread(management.connect, self._site, installation, member),
+            asyncio.to_thread(
+                self._prepare, member, cluster, plane, names, _generation(cluster, provider)
+            ),
         )
+        await asyncio.to_thread(management.expose, self._site, member, cluster)
         await self._sandboxes.start(member.id, spec)
 
-    def _prepare(self, member: Member, cluster: Cluster, plane: ControlPlane, dns: str) -> Spec:
+    def _prepare(
+        self,
+        member: Member,
+        cluster: Cluster,
+        plane: ControlPlane,
+        names: dict[str, str],
+        generation: str,
+    ) -> Spec:
         folder = self._sandboxes.folder(member.id)
-        files = plane.files() | {"resolv.conf": f"nameserver {dns}\n"}
-        config = write_files(folder / "config", files)
+        config = write_files(folder / "config", plane.files() | names)
         return Spec(
             command=guest_command("programs", f"{CONFIG}/programs.json"),
             layers=self._site.cache.layers(cluster.version),
             hostname="control-plane",
             network=self._site.namespace(member.id).path,
             console=self._blobs.path(member_console_blob(member.id)),
-            generation=cluster.version,
+            generation=generation,
             folders={"/var": write_files(folder / "var", {})},
-            read_only={CONFIG: config, "/etc/resolv.conf": config / "resolv.conf"},
+            read_only={CONFIG: config} | {f"/etc/{name}": config / name for name in names},
             cpus=CPU_WEIGHT,
         )
 
@@ -103,19 +135,29 @@ class Members:
             self._restarts.forget(id)
             await self._database.transact(lambda tx: tx.delete(status))
 
-    async def _report(self, id: str, *, running: bool, problem: str | None = None) -> None:
+    async def _report(
+        self, id: str, *, running: bool, problem: str | None = None, serial: int = 0
+    ) -> None:
         def write(tx: Transaction) -> None:
             tx.require(Member, id)
             status = tx.get(MemberStatus, id) or MemberStatus(id=id, running=running)
-            tx.update(status, running=running, problem=problem)
+            tx.update(status, running=running, problem=problem, serial=serial)
 
         await self._database.transact(write)
 
 
-def _webhooks(installation: Installation, keys: ClusterKeys) -> Webhooks:
-    return Webhooks(
-        url=f"https://{installation.api_address}:{edge.WEBHOOK_PORT}/clusters/{keys.id}",
-        server_name=installation.api_name,
-        ca_certificate=installation.ca_certificate,
-        token=keys.webhook_token,
-    )
+def _generation(cluster: Cluster, provider: IdentityProvider | None) -> str:
+    """The settings that take a restart to change."""
+    audited, encrypted = "audit" in cluster.log_types, cluster.encryption is not None
+    return f"{cluster.version} {audited=} {encrypted=} provider={provider and provider.id}"
+
+
+def _options(
+    tx: Transaction, cluster: Cluster, provider: IdentityProvider | None
+) -> Iterator[Option]:
+    if data_key := data_key_of(tx, cluster):
+        yield options.encryption(data_key)
+    if "audit" in cluster.log_types:
+        yield options.audit()
+    if provider:
+        yield options.outside_identity(provider)

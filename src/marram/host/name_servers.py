@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from ipaddress import ip_address
 from pathlib import Path
 
+from marram.cloud.installation import Installation
+from marram.host.aws_names import aws_name_templates
 from marram.host.sandboxes import Sandboxes, guest_command, write_files
 from marram.host.site import Site
 from marram.linux.oci import Spec
@@ -22,9 +24,10 @@ HOST_PORT = 15353
 LOCAL_NAMES = "hosts /mnt/hosts {\n ttl 5\n reload 1s\n fallthrough\n}"
 
 
-def vpc_corefile(addresses: Iterable[str], host_address: str) -> str:
-    upstream = f"{host_address}:{HOST_PORT}"
-    return f". {{\nbind {' '.join(addresses)}\n{LOCAL_NAMES}\nforward . {upstream}\n}}\n"
+def vpc_corefile(addresses: Iterable[str], installation: Installation) -> str:
+    aws = aws_name_templates(installation.let_through)
+    forward = f"forward . {installation.host_address}:{HOST_PORT}"
+    return f". {{\nbind {' '.join(addresses)}\n{aws}\n{LOCAL_NAMES}\n{forward}\n}}\n"
 
 
 def host_corefile(address: str, domain: str, resolv_conf: str) -> str:

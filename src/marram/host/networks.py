@@ -14,7 +14,7 @@ from marram.host.name_servers import run_name_server, vpc_corefile
 from marram.host.router import Router
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
-from marram.host.vpc_plan import METADATA_ADDRESS, VpcPlan, plan_vpc
+from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, VpcPlan, plan_vpc
 from marram.linux.hosts_file import hosts_lines
 from marram.linux.namespaces import Namespace
 from marram.reconcile.queue import SETTLED, Outcome
@@ -24,33 +24,33 @@ class Closeable(Protocol):
     def close(self) -> None: ...
 
 
-ServeMetadata = Callable[[str, socket.socket], Awaitable[Closeable]]
-"""Answers a VPC's metadata requests on a socket."""
+ServeVpc = Callable[[str, socket.socket, socket.socket], Awaitable[Closeable]]
+"""Answers a VPC's requests for metadata on one socket, and to AWS's host names on the other."""
 
 
 class Networks:
     def __init__(
-        self, database: Database, site: Site, sandboxes: Sandboxes, serve_metadata: ServeMetadata
+        self, database: Database, site: Site, sandboxes: Sandboxes, serve_vpc: ServeVpc
     ) -> None:
         self._database = database
         self._site = site
         self._sandboxes = sandboxes
-        self._serve_metadata = serve_metadata
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._serve_vpc = serve_vpc
         self._applied: dict[str, VpcPlan] = {}
-        self._metadata: dict[str, Closeable] = {}
+        self._listeners: dict[str, Closeable] = {}
 
     async def reconcile(self, vpc_id: str) -> Outcome:
         async with self._lock(vpc_id):
             plan = await self._route(vpc_id)
         if plan and plan.dns_addresses:
-            host = installation_of(self._database.read()).host_address
+            installation = installation_of(self._database.read())
             await run_name_server(
                 self._site,
                 self._sandboxes,
                 vpc_id,
                 self._site.namespace(vpc_id).path,
-                vpc_corefile(plan.dns_addresses, host),
+                vpc_corefile(plan.dns_addresses, installation),
                 hosts_lines(plan.names),
             )
         else:
@@ -78,7 +78,7 @@ class Networks:
                 await self.reconcile(id)
 
     def close(self) -> None:
-        for listener in self._metadata.values():
+        for listener in self._listeners.values():
             listener.close()
 
     def _lock(self, vpc_id: str) -> asyncio.Lock:
@@ -91,7 +91,7 @@ class Networks:
         router = Router(self._site, vpc_id)
         if vpc is None or plan is None or not plan.ports:
             self._applied.pop(vpc_id, None)
-            if listener := self._metadata.pop(vpc_id, None):
+            if listener := self._listeners.pop(vpc_id, None):
                 listener.close()
             await self._sandboxes.remove(vpc_id)
             await asyncio.to_thread(router.remove)
@@ -104,7 +104,8 @@ class Networks:
             self._applied[vpc_id] = plan
             if released := {cidr for _, cidr in previous.holdings - plan.holdings}:
                 await asyncio.to_thread(router.release, released)
-        if vpc_id not in self._metadata:
-            listening = router.namespace.listen(METADATA_ADDRESS, 80)
-            self._metadata[vpc_id] = await self._serve_metadata(vpc_id, listening)
+        if vpc_id not in self._listeners:
+            metadata = router.namespace.listen(METADATA_ADDRESS, 80)
+            aws = router.namespace.listen(AWS_ADDRESS, 443)
+            self._listeners[vpc_id] = await self._serve_vpc(vpc_id, metadata, aws)
         return plan

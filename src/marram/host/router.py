@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from marram.host import edge
 from marram.host.site import Site, link_name
 from marram.host.vpc_firewall import UPLINK, vpc_firewall
-from marram.host.vpc_plan import METADATA_ADDRESS, Port, VpcPlan
+from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan
 from marram.linux import network
 from marram.linux.conntrack import forget_connections
 from marram.linux.namespaces import Namespace
@@ -82,13 +82,15 @@ class Router:
 
 def _sync_addresses(plan: VpcPlan, own_address: str) -> None:
     gateways = (port.gateway for port in plan.ports.values())
-    wanted = {"127.0.0.1", own_address, METADATA_ADDRESS, *plan.dns_addresses, *gateways}
-    (loopback,) = network.ip_query("address", "show", "lo")
-    present = {address["local"] for address in loopback["addr_info"]}
-    network.ip(
-        *(f"address add {address}/32 dev lo" for address in wanted - present),
-        *(f"address delete {address}/32 dev lo" for address in present - wanted),
-    )
+    wanted = {
+        "127.0.0.1",
+        own_address,
+        METADATA_ADDRESS,
+        AWS_ADDRESS,
+        *plan.dns_addresses,
+        *gateways,
+    }
+    network.sync_addresses("lo", wanted)
 
 
 def _sync_routes(plan: VpcPlan) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
 
 from marram.cloud.ec2.records import SecurityGroupRule
-from marram.host.vpc_plan import METADATA_ADDRESS, Port, VpcPlan
+from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan
 from marram.linux.network import nft_set
 
 UPLINK = "uplink"
@@ -39,6 +39,7 @@ def _base_chains(plan: VpcPlan, ports: list[Port]) -> Iterator[str]:
         "ct state established,related accept",
         f"iifname {UPLINK} drop",
         f"ip daddr {METADATA_ADDRESS} tcp dport 80 accept",
+        f"ip daddr {AWS_ADDRESS} tcp dport 443 accept",
         *(f"ip daddr {address} th dport 53 accept" for address in plan.dns_addresses),
         "icmp type echo-request accept",
     )

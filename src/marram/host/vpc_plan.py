@@ -20,6 +20,8 @@ from marram.cloud.transaction import Transaction
 from marram.host.site import link_name
 
 METADATA_ADDRESS = "169.254.169.254"
+AWS_ADDRESS = "169.254.169.250"
+"""Where AWS's own host names lead, inside a VPC."""
 LINK_LOCAL_DNS = "169.254.169.253"
 
 
@@ -84,7 +86,8 @@ def plan_vpc(tx: Transaction, vpc: Vpc) -> VpcPlan:
 
 def public_names(tx: Transaction) -> dict[str, str]:
     installation = installation_of(tx)
-    return {installation.api_name: installation.api_address} | {
+    own = (installation.api_name, installation.issuer_name)
+    return dict.fromkeys(own, installation.api_address) | {
         cluster.endpoint_name: cluster.public_address
         for cluster in tx.all(Cluster)
         if cluster.public_address

@@ -47,11 +47,25 @@ class KubeClient:
             if error.status not in (404, 409):
                 raise
 
-    async def apply(self, objects: Iterable[Object]) -> None:
-        """Apply them all at once, server-side, taking over fields that others have set."""
-        for result in await asyncio.gather(*map(self._apply, objects), return_exceptions=True):
+    async def apply(self, objects: Iterable[Object], *, force: bool = True) -> None:
+        """Apply them all at once, server-side. `force` takes over fields that others have set."""
+        applying = (self._apply(object, force) for object in objects)
+        for result in await asyncio.gather(*applying, return_exceptions=True):
             if result is not None:
                 raise result
+
+    async def patch(self, path: str, changes: Object) -> None:
+        """A JSON merge patch, in which None removes a key."""
+        headers = {"content-type": "application/merge-patch+json"}
+        await self._send("PATCH", path, headers=headers, content=msgspec.json.encode(changes))
+
+    async def remove(self, object: Object) -> None:
+        """Delete what a manifest describes. It is no error if it is gone."""
+        try:
+            await self._send("DELETE", path_of(object), json={"propagationPolicy": "Background"})
+        except KubeError as error:
+            if error.status != 404:
+                raise
 
     async def watch(self, path: str, since: str) -> AsyncGenerator[tuple[str, Object], None]:
         """Each change to a collection after a list's version. When it ends, list again."""
@@ -67,11 +81,11 @@ class KubeClient:
                         return
                     yield event["type"], event["object"]
 
-    async def _apply(self, object: Object) -> None:
+    async def _apply(self, object: Object, force: bool) -> None:
         await self._send(
             "PATCH",
             path_of(object),
-            params={"fieldManager": FIELD_MANAGER, "force": "true"},
+            params={"fieldManager": FIELD_MANAGER, "force": force},
             headers={"content-type": "application/apply-patch+yaml"},
             content=msgspec.json.encode(object),
         )

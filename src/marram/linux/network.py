@@ -29,6 +29,15 @@ def delete_link(name: str) -> None:
         ip(f"link delete {name}")
 
 
+def sync_addresses(link: str, wanted: set[str]) -> None:
+    shown = ip_query("address", "show", link)
+    present = {address["local"] for each in shown for address in each["addr_info"]}
+    ip(
+        *(f"address add {address}/32 dev {link}" for address in wanted - present),
+        *(f"address delete {address}/32 dev {link}" for address in present - wanted),
+    )
+
+
 def sync_routes(wanted: Mapping[str, str], *selector: str) -> None:
     """Make the routes that `selector` finds be `wanted`: destination to the rest of the route."""
     present = {

@@ -1,6 +1,6 @@
 """Certificate authorities and their certificates. Keys are ECDSA P-256, which are quick to make."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import IPv4Address, IPv4Network, IPv6Network
@@ -39,8 +39,8 @@ def new_key() -> str:
     return _key_pem(ec.generate_private_key(ec.SECP256R1()))
 
 
-def new_authority(name: str, only_domain: str | None = None) -> Identity:
-    """With `only_domain`, clients accept its certificates for no other name, and for no address."""
+def new_authority(name: str, only_domains: Sequence[str] = ()) -> Identity:
+    """With `only_domains`, its certificates are good for no other name, and for no address."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _name(name)
     builder = (
@@ -48,9 +48,9 @@ def new_authority(name: str, only_domain: str | None = None) -> Identity:
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_key_usage(signs_certificates=True), critical=True)
     )
-    if only_domain:
+    if only_domains:
         addresses = [x509.IPAddress(IPv4Network("0.0.0.0/0")), x509.IPAddress(IPv6Network("::/0"))]
-        constraints = x509.NameConstraints([x509.DNSName(only_domain)], addresses)
+        constraints = x509.NameConstraints([x509.DNSName(d) for d in only_domains], addresses)
         builder = builder.add_extension(constraints, critical=True)
     return Identity(_signed(builder, key), _key_pem(key))
 

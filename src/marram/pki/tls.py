@@ -2,12 +2,32 @@
 
 import os
 import ssl
+from collections.abc import Sequence
+from functools import lru_cache
 
-from marram.pki.certificates import Identity
+from marram.pki.certificates import Identity, Subject, issue
 
 
 def server_context(identity: Identity) -> ssl.SSLContext:
     return _presenting(identity, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
+
+
+def context_for_any_name(authority: Identity, domains: Sequence[str]) -> ssl.SSLContext:
+    """A server's, with a certificate for whichever name under `domains` a client asks for."""
+
+    @lru_cache(maxsize=256)
+    def context_for(name: str) -> ssl.SSLContext:
+        return server_context(issue(authority, Subject("Marram", dns_names=(name,))))
+
+    def choose(connection: ssl.SSLObject, name: str | None, _: ssl.SSLContext) -> int | None:
+        if name is None or not name.endswith(tuple(f".{domain}" for domain in domains)):
+            return ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
+        connection.context = context_for(name)
+        return None
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.sni_callback = choose  # type: ignore[assignment]
+    return context
 
 
 def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLContext:

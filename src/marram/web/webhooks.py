@@ -5,6 +5,7 @@ import re
 
 import msgspec
 
+from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.eks.access import Action, entry_for, username_of
 from marram.cloud.eks.logins import LoginRefused, log_in
@@ -36,7 +37,8 @@ class _AccessReview(msgspec.Struct):
 
 
 class Webhooks:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._blobs = blobs
         self._database = database
 
     async def __call__(self, request: Request) -> Response:

@@ -17,6 +17,7 @@ from marram.cloud.reconciling import reconciling
 from marram.cloud.record import now
 from marram.controllers import addons, clusters, nodegroups, nodes
 from marram.controllers.all import controllers
+from marram.controllers.kube_clients import KubeClients
 from tests.support.stand_ins import FakeHost, FakeKube
 
 
@@ -45,7 +46,12 @@ class Site:
 
     def start_controllers(self):
         database = self.cloud.database
-        every = controllers(database, self.cloud.blobs, lambda _, keys: self.kubes[keys.id])
+        every = controllers(
+            database,
+            KubeClients(database, lambda _, keys: self.kubes[keys.id]),
+            self.cloud.blobs,
+            self.cloud.cache,
+        )
         others = [each for each in every if each.name != "collector"]
         self.cloud.call(self._running.enter_async_context(reconciling(database, others)))
 

@@ -34,7 +34,13 @@ def post(site, handler, path, body, headers=(), client="127.0.0.1"):
 def webhook(site, name, body, secret=None):
     keys = site.record(ClusterKeys)
     headers = {"authorization": f"Bearer {secret or keys.webhook_token}"}
-    return post(site, Webhooks(site.cloud.database), f"/clusters/{keys.id}/{name}", body, headers)
+    return post(
+        site,
+        Webhooks(site.cloud.database, site.cloud.blobs),
+        f"/clusters/{keys.id}/{name}",
+        body,
+        headers,
+    )
 
 
 def review(site, token):

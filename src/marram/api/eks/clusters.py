@@ -3,7 +3,9 @@
 import base64
 import secrets
 
-from marram.api.eks import cluster_network
+import msgspec
+
+from marram.api.eks import cluster_network, cluster_settings
 from marram.api.eks.health import health_shape
 from marram.api.eks.lookup import (
     cached_release,
@@ -19,7 +21,7 @@ from marram.api.eks.versions import PLATFORM_VERSION
 from marram.api.operation import Call, Shape, any_resource, operation
 from marram.cloud.eks.access import admit_creator
 from marram.cloud.eks.addons import add_core_addons
-from marram.cloud.eks.clusters import CREATION_PATIENCE, add_cluster, teardown_issues
+from marram.cloud.eks.clusters import CREATION_PATIENCE, add_cluster, cluster_state, teardown_issues
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus
@@ -30,7 +32,6 @@ from marram.images.releases import DEFAULT_MINOR
 from marram.wire.errors import AwsError
 
 MAX_NAME_LENGTH = 100
-LOG_TYPES = ["api", "audit", "authenticator", "controllerManager", "scheduler"]
 
 
 @operation(
@@ -47,13 +48,14 @@ LOG_TYPES = ["api", "audit", "authenticator", "controllerManager", "scheduler"]
         "resourcesVpcConfig.endpointPrivateAccess",
         "resourcesVpcConfig.publicAccessCidrs",
         "kubernetesNetworkConfig.serviceIpv4Cidr",
-        # Types may be listed as long as `enabled`, which is not honoured, is false.
-        "logging.clusterLogging.types",
+        "logging",
+        "encryptionConfig",
+        "deletionProtection",
         "accessConfig",
         "bootstrapSelfManagedAddons",
         "tags",
     ],
-    recorded=["upgradePolicy"],
+    recorded=["upgradePolicy", "zonalShiftConfig"],
     defaults={
         "kubernetesNetworkConfig.ipFamily": "ipv4",
         "resourcesVpcConfig.controlPlaneEgressMode": "AWS_MANAGED",
@@ -68,14 +70,16 @@ def create_cluster(call: Call, request: Shape) -> Shape:
     draft = _draft(call, request)
     role_trusting(call, draft.role_arn, "eks.amazonaws.com", draft.arn)
     public = request["resourcesVpcConfig"].get("endpointPublicAccess", True)
-    if not public and not draft.private_access:
-        raise invalid_parameter("Private and public endpoint access cannot both be false.")
+    cluster_settings.check_some_endpoint(public=public, private=draft.private_access)
+    encryption = cluster_settings.read_encryption(call, draft, request.get("encryptionConfig", ()))
     if draft.authentication_mode == "CONFIG_MAP" and not draft.creator_is_admin:
         raise invalid_parameter(
             "bootstrapClusterCreatorAdminPermissions must be true if the authenticationMode is "
             "CONFIG_MAP, which is the default."
         )
-    cluster = add_cluster(call.tx, draft, public=public)
+    cluster = add_cluster(
+        call.tx, msgspec.structs.replace(draft, encryption=encryption), public=public
+    )
     if cluster.creator_is_admin:
         admit_creator(call.tx, cluster, call.caller)
     if request.get("bootstrapSelfManagedAddons", True):
@@ -99,6 +103,9 @@ def list_clusters(call: Call, request: Shape) -> Shape:
 @operation("eks", "DeleteCluster", access=on_cluster, honours=["name"])
 def delete_cluster(call: Call, request: Shape) -> Shape:
     cluster = cluster_named(call, request["name"])
+    if cluster.deletion_protection:
+        message = f"Cluster {cluster.name} has deletion protection. Turn that off to delete it."
+        raise AwsError("InvalidRequestException", message)
     if groups := call.tx.all(Nodegroup, cluster_id=cluster.id):
         names = ", ".join(group.name for group in groups)
         message = f"Cluster has nodegroups attached: {cluster.name} still has {names}."
@@ -126,11 +133,15 @@ def _draft(call: Call, request: Shape) -> Cluster:
         extra_group_ids=cluster_network.extra_groups(call.tx, vpc, group_ids),
         service_cidr=cluster_network.service_cidr(vpc, service_cidr),
         endpoint_name=f"{id}.{call.region}.eks.{installation_of(call.tx).domain}",
+        issuer=f"https://{installation_of(call.tx).issuer_name}/id/{id}",
         public_access_cidrs=cluster_network.public_cidrs(network.get("publicAccessCidrs", [])),
         private_access=network.get("endpointPrivateAccess", False),
         authentication_mode=access.get("authenticationMode", "CONFIG_MAP"),
         creator_is_admin=access.get("bootstrapClusterCreatorAdminPermissions", True),
         support_type=request.get("upgradePolicy", {}).get("supportType", "EXTENDED"),
+        zonal_shift=request.get("zonalShiftConfig", {}).get("enabled"),
+        log_types=cluster_settings.read_logging(request.get("logging", {}), ()),
+        deletion_protection=request.get("deletionProtection", False),
         deadline=now() + CREATION_PATIENCE,
         security_group_id="",
         interface_id="",
@@ -148,7 +159,7 @@ def _shape(tx: Transaction, cluster: Cluster) -> Shape:
         "createdAt": cluster.created,
         "version": cluster.version,
         "platformVersion": PLATFORM_VERSION,
-        "status": "DELETING" if cluster.deleting else status.state,
+        "status": cluster_state(tx, cluster),
         "health": health_shape(teardown_issues(tx, cluster) if cluster.deleting else status.issues),
         "endpoint": f"https://{cluster.endpoint_name}",
         "certificateAuthority": {"data": authority},
@@ -167,12 +178,17 @@ def _shape(tx: Transaction, cluster: Cluster) -> Shape:
             "ipFamily": "ipv4",
             "elasticLoadBalancing": {"enabled": False},
         },
-        "logging": {"clusterLogging": [{"types": LOG_TYPES, "enabled": False}]},
+        "logging": cluster_settings.logging_shape(cluster.log_types),
+        "identity": {"oidc": {"issuer": cluster.issuer}},
+        "encryptionConfig": cluster_settings.encryption_shape(cluster.encryption),
+        "zonalShiftConfig": None
+        if cluster.zonal_shift is None
+        else {"enabled": cluster.zonal_shift},
         "accessConfig": {
             "authenticationMode": cluster.authentication_mode,
             "bootstrapClusterCreatorAdminPermissions": cluster.creator_is_admin,
         },
         "upgradePolicy": {"supportType": cluster.support_type},
-        "deletionProtection": False,
+        "deletionProtection": cluster.deletion_protection,
         "tags": cluster.tags,
     }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from marram.api.operation import Call
 from marram.cloud.ec2.records import Subnet
+from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster
@@ -36,6 +37,18 @@ def nodegroup_named(call: Call, cluster_name: str, name: str) -> Nodegroup:
     if group := find_nodegroup(call, cluster_named(call, cluster_name).name, name):
         return group
     raise AwsError("ResourceNotFoundException", f"No node group found for name: {name[:100]}.")
+
+
+def find_addon(call: Call, cluster_name: str, name: str) -> Addon | None:
+    cluster = find_cluster(call, cluster_name)
+    return call.tx.find(Addon, cluster_id=cluster.id, name=name, managed=True) if cluster else None
+
+
+def addon_named(call: Call, cluster_name: str, name: str) -> Addon:
+    if addon := find_addon(call, cluster_named(call, cluster_name).name, name):
+        return addon
+    message = f"No addon: {name[:100]} found in cluster: {cluster_name}"
+    raise AwsError("ResourceNotFoundException", message)
 
 
 def check_name(what: str, name: str, limit: int) -> None:

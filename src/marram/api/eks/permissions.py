@@ -29,16 +29,16 @@ def on_updated(call: Call, request: Shape) -> Iterator[Access]:
 
 def to_create_cluster(call: Call, request: Shape) -> Iterator[Access]:
     yield Access("*", tag_conditions(request.get("tags"), None))
-    yield _passing(request["roleArn"])
+    yield passing(request["roleArn"])
     arn = eks_arn(call.region, call.account, f"cluster/{request['name']}")
-    yield from _tagging(arn, request.get("tags"))
+    yield from tagging(arn, request.get("tags"))
 
 
 def to_create_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
     yield from on_cluster(call, request)
-    yield _passing(request["nodeRole"])
+    yield passing(request["nodeRole"])
     arn = _nodegroup_pattern(call, request["clusterName"], request["nodegroupName"])
-    yield from _tagging(arn, request.get("tags"))
+    yield from tagging(arn, request.get("tags"))
 
 
 def _cluster_name(request: Shape) -> str:
@@ -49,10 +49,10 @@ def _nodegroup_pattern(call: Call, cluster_name: str, name: str) -> str:
     return eks_arn(call.region, call.account, f"nodegroup/{cluster_name}/{name}/*")
 
 
-def _passing(role_arn: str) -> Access:
+def passing(role_arn: str) -> Access:
     return Access(role_arn, {"iam:PassedToService": ["eks.amazonaws.com"]}, "iam:PassRole")
 
 
-def _tagging(arn: str, tags: Mapping[str, str] | None) -> Iterator[Access]:
+def tagging(arn: str, tags: Mapping[str, str] | None) -> Iterator[Access]:
     if tags:
         yield Access(arn, tag_conditions(tags, None), "eks:TagResource")

@@ -1,14 +1,21 @@
-"""Tags on clusters and node groups."""
+"""Tags on EKS's resources."""
 
 from collections.abc import Iterator, Mapping
 
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.eks.nodegroups import Nodegroup
-from marram.cloud.eks.records import Cluster
+from marram.cloud.record import KINDS, Record
 from marram.cloud.tags import TagError, merge_tags, tag_conditions
 from marram.wire.errors import AwsError, shown
 
-TAGGABLE: tuple[type[Cluster | Nodegroup], ...] = (Cluster, Nodegroup)
+# By the word that their ARNs have after the account.
+TAGGABLE = {
+    "cluster": "cluster",
+    "nodegroup": "nodegroup",
+    "addon": "addon",
+    "access-entry": "access-entry",
+    "identityproviderconfig": "identity-provider",
+    "podidentityassociation": "pod-identity-association",
+}
 
 
 def merged_tags(
@@ -20,14 +27,12 @@ def merged_tags(
         raise AwsError(code, str(error)) from None
 
 
-def _find(call: Call, arn: str) -> Cluster | Nodegroup | None:
-    found = (
-        call.tx.find(kind, arn=arn, account=call.account, region=call.region) for kind in TAGGABLE
-    )
-    return next(filter(None, found), None)
+def _find(call: Call, arn: str) -> Record | None:
+    kind = KINDS.get(TAGGABLE.get(arn.split(":", 5)[-1].partition("/")[0], ""))
+    return call.tx.find(kind, arn=arn, account=call.account, region=call.region) if kind else None
 
 
-def _resource(call: Call, request: Shape) -> Cluster | Nodegroup:
+def _resource(call: Call, request: Shape) -> Record:
     arn = request["resourceArn"]
     if resource := _find(call, arn):
         return resource

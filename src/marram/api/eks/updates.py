@@ -1,6 +1,6 @@
-"""The updates of a cluster or of a node group."""
+"""The updates of a cluster, a node group or an add-on."""
 
-from marram.api.eks.lookup import cluster_named, nodegroup_named
+from marram.api.eks.lookup import addon_named, cluster_named, nodegroup_named
 from marram.api.eks.permissions import on_updated
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.eks.updates import Update, UpdateResult
@@ -10,7 +10,10 @@ from marram.wire.errors import AwsError, shown
 
 
 @operation(
-    "eks", "DescribeUpdate", access=on_updated, honours=["name", "nodegroupName", "updateId"]
+    "eks",
+    "DescribeUpdate",
+    access=on_updated,
+    honours=["name", "nodegroupName", "addonName", "updateId"],
 )
 def describe_update(call: Call, request: Shape) -> Shape:
     update = call.tx.get(Update, request["updateId"])
@@ -23,7 +26,7 @@ def describe_update(call: Call, request: Shape) -> Shape:
     return {"update": update_shape(call.tx, update)}
 
 
-@operation("eks", "ListUpdates", access=on_updated, honours=["name", "nodegroupName"])
+@operation("eks", "ListUpdates", access=on_updated, honours=["name", "nodegroupName", "addonName"])
 def list_updates(call: Call, request: Shape) -> Shape:
     updates = call.tx.all(Update, owner=_subject(call, request).key)
     return {"updateIds": [update.id for update in updates]}
@@ -47,4 +50,6 @@ def update_shape(tx: Transaction, update: Update) -> Shape:
 def _subject(call: Call, request: Shape) -> Record:
     if name := request.get("nodegroupName"):
         return nodegroup_named(call, request["name"], name)
+    if name := request.get("addonName"):
+        return addon_named(call, request["name"], name)
     return cluster_named(call, request["name"])

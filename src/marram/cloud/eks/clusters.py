@@ -4,10 +4,13 @@ import secrets
 from collections.abc import Sequence
 from datetime import timedelta
 
+import msgspec
+
 from marram.cloud.ec2.interfaces import new_interface
 from marram.cloud.ec2.public_addresses import new_public_address
 from marram.cloud.ec2.records import (
     NetworkInterface,
+    PublicAddress,
     SecurityGroup,
     SecurityGroupRule,
     Subnet,
@@ -15,7 +18,15 @@ from marram.cloud.ec2.records import (
 )
 from marram.cloud.ec2.security_groups import add_rule, new_group
 from marram.cloud.eks.errors import invalid_parameter
-from marram.cloud.eks.records import Cluster, ClusterKeys, Issue, Member, MemberStatus
+from marram.cloud.eks.records import (
+    Cluster,
+    ClusterKeys,
+    ClusterStatus,
+    Issue,
+    Member,
+    MemberStatus,
+)
+from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.installation import AddressesExhausted, claim_service_address
 from marram.cloud.placement import NoCapacity, place_member
 from marram.cloud.record import Record, new_id
@@ -68,6 +79,39 @@ def add_cluster(tx: Transaction, draft: Cluster, *, public: bool) -> Cluster:
     return tx.update(
         draft, security_group_id=group.id, interface_id=interface.id, public_address=public_address
     )
+
+
+def set_public_access(tx: Transaction, cluster: Cluster, *, public: bool) -> Cluster:
+    """The cluster with a public address, or without one. The caller writes it."""
+    if public == (cluster.public_address is not None):
+        return cluster
+    if cluster.public_address:
+        tx.update(tx.require(PublicAddress, cluster.public_address), deleting=True)
+    address = new_public_address(tx, cluster).id if public else None
+    for member in tx.all(Member, cluster_id=cluster.id):
+        tx.update(member, public_address=address)
+    return msgspec.structs.replace(cluster, public_address=address)
+
+
+def cluster_state(tx: Transaction, cluster: Cluster) -> str:
+    if cluster.deleting:
+        return "DELETING"
+    if updates_in_progress(tx, cluster):
+        return "UPDATING"
+    return (tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)).state
+
+
+def check_updatable(tx: Transaction, cluster: Cluster) -> None:
+    if (state := cluster_state(tx, cluster)) != "ACTIVE":
+        message = f"Cannot update cluster {cluster.name} while it is {state}."
+        raise AwsError("ResourceInUseException", message)
+
+
+def begin_cluster_update(
+    tx: Transaction, changed: Cluster, type: str, params: dict[str, str]
+) -> Update:
+    tx.update(changed, serial=changed.serial + 1)
+    return begin_update(tx, changed, type, params, CREATION_PATIENCE)
 
 
 def teardown_issues(tx: Transaction, cluster: Cluster) -> list[Issue]:

@@ -20,6 +20,12 @@ class Issue(msgspec.Struct, frozen=True):
     resource_ids: tuple[str, ...] = ()
 
 
+class Encryption(msgspec.Struct, frozen=True):
+    key_arn: str
+    wrapped_data_key: bytes
+    """Encrypts the Secrets, and is itself encrypted by the KMS key."""
+
+
 class Cluster(Record, frozen=True, kw_only=True):
     """Its `id` is 32 hex digits, which also begin its endpoint's name."""
 
@@ -44,6 +50,16 @@ class Cluster(Record, frozen=True, kw_only=True):
     authentication_mode: str = "CONFIG_MAP"
     creator_is_admin: bool = True
     support_type: str = "EXTENDED"
+    issuer: str
+    """The URL in its service accounts' tokens."""
+    log_types: tuple[str, ...] = ()
+    zonal_shift: bool | None = None
+    deletion_protection: bool = False
+    encryption: Encryption | None = None
+    host_access: bool = False
+    """Whether this host reaches the endpoint although it is private."""
+    serial: int = 0
+    """Counts its updates, so that members can say which one they have put into effect."""
     deadline: datetime
     """When its creation fails, if it is not ready by then."""
 
@@ -70,6 +86,30 @@ class ClusterStatus(Record, frozen=True, kw_only=True):
     """Whether its API server was ready when last asked."""
     issues: tuple[Issue, ...] = ()
     host_failing_since: datetime | None = None
+
+
+class IdentityProvider(Record, frozen=True, kw_only=True):
+    """An outside OIDC issuer whose tokens a cluster takes. The cluster owns it."""
+
+    kind = "identity-provider"
+
+    cluster_id: str
+    cluster_name: str
+    name: str
+    issuer_url: str
+    client_id: str
+    username_claim: str | None = None
+    username_prefix: str | None = None
+    groups_claim: str | None = None
+    groups_prefix: str | None = None
+    required_claims: dict[str, str] = {}
+    leaving: bool = False
+    """Disassociated, but perhaps still known to the API server."""
+
+    @property
+    def arn(self) -> str:
+        resource = f"identityproviderconfig/{self.cluster_name}/oidc/{self.name}/{self.id}"
+        return eks_arn(self.region, self.account, resource)
 
 
 class ClusterKeys(Record, frozen=True, kw_only=True):
@@ -117,6 +157,8 @@ class MemberStatus(Record, frozen=True, kw_only=True):
 
     running: bool
     """Whether its sandbox runs. The API server itself says whether it is ready."""
+    serial: int = 0
+    """The cluster's `serial` that it runs with."""
     problem: str | None = None
     """Why the last start failed. The host keeps trying."""
 
@@ -126,6 +168,10 @@ class MemberStatus(Record, frozen=True, kw_only=True):
 
 def member_console_blob(member_id: str) -> str:
     return f"console/{member_id}"
+
+
+def authenticator_blob(cluster_id: str) -> str:
+    return f"authenticator/{cluster_id}"
 
 
 def eks_arn(region: str, account: str, resource: str) -> str:

@@ -19,6 +19,9 @@ class Target:
     version: str
     api_address: str
     dns_address: str
+    cluster_name: str
+    region: str
+    aws_ca_certificate: str
 
 
 def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) -> Object:

@@ -1,0 +1,5 @@
+"""`marram account`."""
+
+from cyclopts import App
+
+account = App(name="account")

@@ -1,0 +1,5 @@
+"""`marram addon`."""
+
+from cyclopts import App
+
+addon = App(name="addon")

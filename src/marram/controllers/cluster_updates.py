@@ -1,0 +1,61 @@
+"""Ends a cluster's update once its members run with the new settings, and its API is ready."""
+
+from marram.cloud.database import Database
+from marram.cloud.eks.records import Cluster, IdentityProvider, Issue, Member, MemberStatus
+from marram.cloud.eks.updates import Update, end_update, updates_in_progress
+from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
+from marram.cloud.transaction import Transaction
+from marram.controllers.kube_clients import KubeClients
+from marram.kube.objects import KubeError, path_of
+from marram.reconcile.queue import SETTLED, Outcome
+
+POLL_SECONDS = 0.2
+REWRITTEN = "eks.amazonaws.com/kms-encryption-timestamp"
+
+
+def cluster_update_controller(database: Database, clients: KubeClients) -> Reconciler:
+    async def reconcile(id: str) -> Outcome:
+        tx = database.read()
+        cluster = tx.get(Cluster, id)
+        if cluster is None or cluster.deleting or not (updates := updates_in_progress(tx, cluster)):
+            return SETTLED
+        update = updates[0]
+        hindrance = _lagging(tx, cluster) or await _finish(clients, id, update)
+        if hindrance and now() < update.deadline:
+            return Outcome(f"its {update.type} to take effect. {hindrance}", POLL_SECONDS)
+        await database.transact(lambda tx: _end(tx, cluster, update, hindrance))
+        return SETTLED
+
+    return Reconciler("cluster-updates", Cluster, reconcile)
+
+
+def _lagging(tx: Transaction, cluster: Cluster) -> str | None:
+    for member in tx.all(Member, cluster_id=cluster.id):
+        status = tx.get(MemberStatus, member.id)
+        if not (status and status.running and status.serial == cluster.serial):
+            return (status and status.problem) or "The control plane does not have it yet."
+    return None
+
+
+async def _finish(clients: KubeClients, id: str, update: Update) -> str | None:
+    try:
+        client = clients.of(id)
+        await client.check_ready()
+        if update.type == "AssociateEncryptionConfig":
+            # A Secret is encrypted only when it is written.
+            mark = {"metadata": {"annotations": {REWRITTEN: update.created.isoformat()}}}
+            for secret in (await client.get("/api/v1/secrets"))["items"]:
+                await client.patch(path_of(secret | {"apiVersion": "v1", "kind": "Secret"}), mark)
+    except KubeError as error:
+        return "The API server is not ready." if error.status is None else str(error)
+    return None
+
+
+def _end(tx: Transaction, cluster: Cluster, update: Update, hindrance: str | None) -> None:
+    if hindrance:
+        end_update(tx, update, "Failed", (Issue("ClusterUnreachable", hindrance, (cluster.arn,)),))
+    else:
+        end_update(tx, update, "Successful")
+    for provider in tx.all(IdentityProvider, cluster_id=cluster.id, leaving=True):
+        tx.delete(provider)

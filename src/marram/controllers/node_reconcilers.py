@@ -1,0 +1,18 @@
+"""The reconcilers behind a managed node group."""
+
+from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
+from marram.cloud.reconciling import Reconciler
+from marram.controllers.auto_scaling import auto_scaling_controller
+from marram.controllers.kube_clients import KubeClients
+from marram.controllers.nodegroups import nodegroup_controller
+from marram.controllers.nodes import node_mirror, node_removal
+
+
+def node_reconcilers(database: Database, clients: KubeClients, blobs: Blobs) -> list[Reconciler]:
+    return [
+        auto_scaling_controller(database),
+        nodegroup_controller(database, blobs),
+        node_mirror(database, clients),
+        node_removal(database, clients),
+    ]

@@ -1,0 +1,73 @@
+"""Which handler answers at which address and path."""
+
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from marram.cloud.database import Database
+from marram.cloud.installation import AWS_DOMAINS, WEBHOOK_PORT, Installation, installation_of
+from marram.controllers.kube_clients import KubeClients
+from marram.guest.joining import JOIN_PATH
+from marram.host.edge import API_PORT
+from marram.host.site import Site
+from marram.pki.certificates import Identity, Subject, issue
+from marram.pki.tls import context_for_any_name, server_context
+from marram.web.admin.actions import ADMIN_PATH, Admin, AdminContext
+from marram.web.gateway import Gateway
+from marram.web.http import Handler, Request, Response, listen
+from marram.web.injection import Injection
+from marram.web.issuer import Issuer
+from marram.web.join import Join
+from marram.web.metadata import Metadata
+from marram.web.webhooks import Webhooks
+
+
+async def listen_in_edge(
+    site: Site, gateway: Gateway, context: AdminContext, clients: KubeClients
+) -> ExitStack:
+    database = context.database
+    installation = installation_of(database.read())
+    tls = server_context(_own_identity(installation))
+    issuer, api = Issuer(database), _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
+
+    async def by_host(request: Request) -> Response:
+        is_issuer = request.headers.get("host") == installation.issuer_name
+        return await (issuer if is_issuer else api)(request)
+
+    injection = Injection(database, clients)
+    webhooks = _by_prefix({"/inject/": injection}, Webhooks(database, context.blobs))
+    listeners = ExitStack()
+    for port, handler in ((API_PORT, by_host), (WEBHOOK_PORT, webhooks)):
+        bound = site.edge.listen(installation.api_address, port)
+        listener = await listen(bound, handler, tls=tls, too_large=gateway.too_large)
+        listeners.callback(listener.close)
+    return listeners
+
+
+async def listen_in_vpc(
+    database: Database, gateway: Gateway, vpc_id: str, metadata: socket.socket, aws: socket.socket
+) -> ExitStack:
+    installation = installation_of(database.read())
+    authority = Identity(installation.aws_ca_certificate, installation.aws_ca_key)
+    tls = context_for_any_name(authority, AWS_DOMAINS)
+    own = _by_prefix({JOIN_PATH: Join(database, vpc_id)}, Metadata(database, vpc_id))
+    listeners = ExitStack()
+    listeners.callback((await listen(metadata, own)).close)
+    listeners.callback((await listen(aws, gateway, tls=tls, too_large=gateway.too_large)).close)
+    return listeners
+
+
+def _own_identity(installation: Installation) -> Identity:
+    authority = Identity(installation.ca_certificate, installation.ca_key)
+    names = (installation.api_name, installation.issuer_name)
+    leaf = issue(authority, Subject(installation.api_name, dns_names=names))
+    # Terraform takes an issuer's thumbprint from the top of its chain, which must not change.
+    return Identity(leaf.certificate + authority.certificate, leaf.key)
+
+
+def _by_prefix(handlers: Mapping[str, Handler], otherwise: Handler) -> Handler:
+    async def handle(request: Request) -> Response:
+        found = (each for prefix, each in handlers.items() if request.path.startswith(prefix))
+        return await next(found, otherwise)(request)
+
+    return handle

@@ -1,0 +1,1 @@
+"""What the operator can ask of Marram that AWS has no operation for."""

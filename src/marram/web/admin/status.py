@@ -1,0 +1,48 @@
+"""What `marram status` shows: what runs, what waits, and why."""
+
+import os
+from typing import Any
+
+from marram.cloud.ec2.instances import instance_state
+from marram.cloud.ec2.records import Instance
+from marram.cloud.eks.clusters import cluster_state
+from marram.cloud.eks.records import Cluster, ClusterStatus
+from marram.cloud.installation import Host, installation_of
+from marram.cloud.placement import reserved_mib
+from marram.cloud.transaction import Transaction
+from marram.web.admin.actions import AdminContext, Nothing, action
+
+
+@action("GetStatus")
+async def get_status(context: AdminContext, _: Nothing) -> dict[str, Any]:
+    tx = context.database.read()
+    installation, hosts = installation_of(tx), tx.all(Host)
+    return {
+        "running": True,
+        "pid": os.getpid(),
+        "endpoint": f"https://{installation.api_name}",
+        "account": installation.account,
+        "memory_mib": sum(host.memory_mib for host in hosts),
+        "reserved_mib": round(sum(reserved_mib(tx, host) for host in hosts)),
+        "clusters": [_cluster(tx, cluster) for cluster in tx.all(Cluster)],
+        "instances": [
+            {"id": each.id, "region": each.region, "state": instance_state(tx, each)}
+            for each in tx.all(Instance, terminated=None)
+        ],
+        "waiting": [
+            {"reconciler": queue.name, "key": key, "for": reason}
+            for queue in context.queues
+            for key, reason in queue.waits.items()
+        ],
+    }
+
+
+def _cluster(tx: Transaction, cluster: Cluster) -> dict[str, Any]:
+    status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
+    return {
+        "name": cluster.name,
+        "region": cluster.region,
+        "version": cluster.version,
+        "state": cluster_state(tx, cluster),
+        "issues": [issue.message for issue in status.issues],
+    }
