@@ -26,7 +26,7 @@ def context_for_any_name(authority: Identity, domains: Sequence[str]) -> ssl.SSL
         return None
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.sni_callback = choose  # type: ignore[assignment]
+    context.sni_callback = choose
     return context
 
 
