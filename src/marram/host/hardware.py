@@ -1,5 +1,7 @@
 """Files that give a container machine its type's size. The kubelet reads its capacity from them."""
 
+import os
+import random
 import re
 import shutil
 from pathlib import Path
@@ -12,12 +14,19 @@ def describe_hardware(folder: Path, cpus: int, memory_mib: int) -> dict[str, Pat
     """Writes the stand-ins afresh, and returns them by the path that each should cover."""
     if folder.exists():
         shutil.rmtree(folder)
-    files = {"meminfo": _meminfo(memory_mib), "cpu/online": f"0-{cpus - 1}\n"}
+    # The kubelet confines its pods to the CPUs that it finds, so they must be real ones, and
+    # machines must not all find the same.
+    real = sorted(os.sched_getaffinity(0))
+    random.shuffle(real)
+    online = ",".join(map(str, sorted(real[:cpus])))
+    files = {"meminfo": _meminfo(memory_mib), "cpu/online": f"{online}\n"}
     # Programs size per-CPU tables by these, and really run on the host's CPUs.
     files |= {f"cpu/{name}": (CPUS / name).read_text() for name in ("possible", "present")}
-    for cpu in range(cpus):
-        files[f"cpu/cpu{cpu}/topology/core_id"] = f"{cpu}\n"
-        files[f"cpu/cpu{cpu}/topology/physical_package_id"] = "0\n"
+    for core in range(cpus):
+        # A type larger than the host has its CPUs more than once: cpu1, cpu01, cpu001.
+        lap, index = divmod(core, len(real))
+        topology = f"cpu/cpu{'0' * lap}{real[index]}/topology"
+        files |= {f"{topology}/core_id": f"{core}\n", f"{topology}/physical_package_id": "0\n"}
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -102,7 +102,7 @@ def test_bad_clusters_are_refused_at_once_and_change_nothing(site):
         ({"tags": {"aws:x": "y"}}, "reserved"),
         ({"accessConfig": {"bootstrapClusterCreatorAdminPermissions": False}}, "CONFIG_MAP"),
         ({"kubernetesNetworkConfig": {"ipFamily": "ipv6"}}, "ipFamily"),
-        ({"logging": {"clusterLogging": [{"types": ["api"], "enabled": True}]}}, "logging"),
+        ({"encryptionConfig": [{"provider": {"keyArn": "alias/none"}}]}, "alias/none"),
     ]:
         with refused("InvalidParameterException", cause, 400):
             site.create_cluster(**request)
