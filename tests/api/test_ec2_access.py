@@ -83,3 +83,13 @@ def test_a_group_given_by_name_is_judged_as_itself(ec2, user_with):
     user = user_with(allow(), deny(resource=f"arn:aws:ec2:*:*:security-group/{group}"))
     with refused(DENIED, group):
         user.delete_security_group(GroupName="web")
+
+
+def test_a_policy_can_insist_on_metadata_tokens(ec2, user_with):
+    subnet = make_subnet(ec2)
+    instance = "arn:aws:ec2:*:*:instance/*"
+    lax = {"StringNotEquals": {"ec2:MetadataHttpTokens": "required"}}
+    user = user_with(allow("ec2:*"), deny("ec2:RunInstances", instance, Condition=lax))
+    with refused(DENIED, "explicit deny"):
+        run(user, SubnetId=subnet, MetadataOptions={"HttpTokens": "optional"})
+    assert run(user, SubnetId=subnet, MetadataOptions={"HttpTokens": "required"})

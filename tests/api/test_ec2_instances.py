@@ -180,6 +180,50 @@ def test_a_client_token_launches_once(ec2, subnet):
         run(ec2, SubnetId=subnet, ClientToken="once", MaxCount=2)
 
 
+def test_a_retried_launch_shows_the_present_state(cloud, ec2, subnet):
+    id = run(ec2, SubnetId=subnet, ClientToken="once")[0]["InstanceId"]
+    ec2.terminate_instances(InstanceIds=[id])
+    assert run(ec2, SubnetId=subnet, ClientToken="once")[0]["State"]["Name"] == "shutting-down"
+    cloud.transact(lambda tx: tx.delete(tx.require(Instance, id)))
+    with refused("IdempotentInstanceTerminated", "terminated"):
+        run(ec2, SubnetId=subnet, ClientToken="once")
+
+
+def test_an_answer_may_be_larger_than_a_record(ec2, subnet):
+    longest = tagged("instance", **{f"{n:0128}": "v" * 256 for n in range(50)})
+    launched = run(ec2, SubnetId=subnet, MaxCount=60, TagSpecifications=longest)
+    assert [instance["AmiLaunchIndex"] for instance in launched] == list(range(60))
+
+
+def test_one_launch_assigns_a_bounded_number_of_addresses(ec2, subnet):
+    greedy = {"SubnetId": subnet, "SecondaryPrivateIpAddressCount": 256}
+    with refused("PrivateIpAddressLimitExceeded", "25600"):
+        run(ec2, MaxCount=100, NetworkInterfaces=[greedy])
+
+
+def test_a_launch_fits_itself_round_secondary_addresses(ec2):
+    subnet = make_subnet(ec2, cidr="10.0.0.0/28")
+    named = {"SubnetId": subnet, "PrivateIpAddresses": [{"PrivateIpAddress": "10.0.0.4"}]}
+    assert run(ec2, NetworkInterfaces=[named])[0]["PrivateIpAddress"] == "10.0.0.5"
+    counted = {"SubnetId": subnet, "SecondaryPrivateIpAddressCount": 3}
+    assert len(run(ec2, MaxCount=9, NetworkInterfaces=[counted])) == 2
+
+
+def test_zero_and_false_pass_only_where_they_ask_for_nothing(ec2, subnet):
+    plain = {"SubnetId": subnet, "DeviceIndex": 0, "NetworkCardIndex": 0, "Ipv6AddressCount": 0}
+    (interface,) = run(ec2, NetworkInterfaces=[plain])[0]["NetworkInterfaces"]
+    with refused("UnsupportedOperation", "Ebs.DeleteOnTermination"):
+        run(ec2, SubnetId=subnet, BlockDeviceMappings=[{"Ebs": {"DeleteOnTermination": False}}])
+    for change in (
+        {"AssociatePublicIpAddress": False},
+        {"Attachment": {"DeleteOnTermination": False}},
+    ):
+        with refused("UnsupportedOperation", *change):
+            ec2.modify_network_interface_attribute(
+                NetworkInterfaceId=interface["NetworkInterfaceId"], **change
+            )
+
+
 def test_an_interface_may_be_specified_or_brought(cloud, ec2):
     run_machines(cloud)
     vpc = make_vpc(ec2)

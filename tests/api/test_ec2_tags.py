@@ -93,3 +93,8 @@ def test_bad_tags_are_refused(ec2):
         ec2.create_tags(Resources=["vol-1"], Tags=tags(a="b"))
     with refused("InvalidParameterValue", "'subnet'"):
         ec2.create_vpc(CidrBlock="10.0.0.0/16", TagSpecifications=tagged("subnet", a="b"))
+
+
+def test_a_request_names_a_bounded_number_of_tags(ec2):
+    with refused("InvalidParameterValue", "1001"):
+        ec2.delete_tags(Resources=[make_vpc(ec2)], Tags=[{"Key": str(n)} for n in range(1001)])

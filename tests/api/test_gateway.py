@@ -62,21 +62,20 @@ def test_only_health_needs_no_signature(cloud):
 
 
 @pytest.mark.parametrize(
-    ("service", "wrong_secret", "unknown_key", "denied", "skewed"),
+    ("service", "wrong_secret", "unknown_key", "denied"),
     [
-        ("iam", "SignatureDoesNotMatch", "InvalidClientTokenId", "AccessDenied", None),
-        ("ec2", "AuthFailure", "AuthFailure", "UnauthorizedOperation", "RequestExpired"),
+        ("iam", "SignatureDoesNotMatch", "InvalidClientTokenId", "AccessDenied"),
+        ("ec2", "AuthFailure", "AuthFailure", "UnauthorizedOperation"),
         (
             "eks",
             "InvalidSignatureException",
             "UnrecognizedClientException",
             "AccessDeniedException",
-            None,
         ),
     ],
 )
 def test_each_service_turns_a_caller_away_with_its_own_code(
-    cloud, monkeypatch, service, wrong_secret, unknown_key, denied, skewed
+    cloud, monkeypatch, service, wrong_secret, unknown_key, denied
 ):
     def call(credentials):
         CALLS[service](cloud.client(service, credentials=credentials))
@@ -91,7 +90,7 @@ def test_each_service_turns_a_caller_away_with_its_own_code(
     for minutes, text in [(-16, "expired"), (16, "not yet current")]:
         clock = now() + timedelta(minutes=minutes)
         monkeypatch.setattr(auth, "get_current_datetime", lambda clock=clock: clock)
-        with refused_unchanged(cloud, skewed or wrong_secret, text):
+        with refused_unchanged(cloud, wrong_secret, text):
             call(cloud.credentials)
 
 

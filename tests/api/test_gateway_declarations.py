@@ -4,6 +4,7 @@ import pytest
 
 from marram.api.coverage import coverage_page
 from marram.api.dispatch import load_operations
+from marram.api.idempotency import token_member
 from marram.api.operation import OPERATIONS
 
 load_operations()
@@ -26,6 +27,7 @@ def test_a_declaration_agrees_with_the_model(key):
     assert [path for path in declared if not _exists(shape, path)] == []
     assert not operation.honours & operation.recorded
     assert set(shape.required) <= {path.split(".")[0] for path in declared}
+    assert bool(operation.replay) == bool(token_member(operation.model))
     if paginator := operation.paginator:
         item = operation.model.output.shape.members[paginator.paged_members[0]].shape.item.shape
         assert (operation.page_key is None) == (item.type == "string")

@@ -1,4 +1,4 @@
-"""A retry with the same token gets the first answer, and creates nothing."""
+"""A retry with the same token creates nothing, and shows what the first request made."""
 
 import hashlib
 
@@ -18,7 +18,7 @@ def token_member(model: OperationModel) -> str | None:
 
 def handle_once(operation: Operation, call: Call, request: Shape) -> Shape:
     token = request.get(token_member(operation.model) or "")
-    if not token:
+    if not token or not operation.replay:
         return operation.handler(call, request)
     id = _digest([call.account, call.region, operation.service, operation.name, token])
     digest = _digest({name: value for name, value in request.items() if name != "DryRun"})
@@ -28,7 +28,7 @@ def handle_once(operation: Operation, call: Call, request: Shape) -> Shape:
                 "IdempotentParameterMismatch",
                 f"The token {shown(token)} was used for {operation.name} with other parameters.",
             )
-        return msgspec.msgpack.decode(receipt.result, type=Shape)
+        return operation.replay.answer(call, request, receipt.subject)
     result = operation.handler(call, request)
     call.tx.put(
         Receipt(
@@ -36,7 +36,7 @@ def handle_once(operation: Operation, call: Call, request: Shape) -> Shape:
             account=call.account,
             region=call.region,
             parameters_digest=digest,
-            result=msgspec.msgpack.encode(result),
+            subject=operation.replay.subject_of(result),
         )
     )
     return result

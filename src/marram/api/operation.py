@@ -52,6 +52,16 @@ def any_resource(call: Call, request: object) -> Iterable[Access]:
     return [Access()]
 
 
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """How to answer a retry that has the same idempotency token."""
+
+    subject_of: Callable[[Shape], str]
+    """Picks out of the first answer something that names what was made, and nothing made later."""
+    answer: Callable[[Call, Any, str], Shape]
+    """Takes the request and that name, and shows the thing as it is now."""
+
+
 @dataclass(frozen=True)
 class Operation:
     service: str
@@ -62,6 +72,7 @@ class Operation:
     recorded: frozenset[str]
     defaults: Mapping[str, object]
     page_key: str | Callable[[Any], str] | None
+    replay: Replay | None
 
     @property
     def model(self) -> OperationModel:
@@ -84,14 +95,17 @@ def operation(
     recorded: Iterable[str] = (),
     defaults: Mapping[str, object] | None = None,
     page_key: str | Callable[[Any], str] | None = None,
+    replay: Replay | None = None,
 ) -> Callable[[H], H]:
     """Register a handler. It is synchronous, changes only `call.tx`, and may be run again.
 
     `honours` names members that take effect, and `recorded` those that are only stored. A dotted
     path (`Placement.AvailabilityZone`) names part of a structure, or of each item of a list. Any
     other member is refused unless it is empty or equal to its entry in `defaults`, which is false
-    where there is none. So a flag that AWS takes to be true needs an entry.
+    where there is none. So a flag that AWS takes to be true needs an entry, and one that changes
+    something whichever way it is set needs the entry None.
     `DryRun`, idempotency tokens and paging members are the dispatcher's, and need no mention.
+    An operation that takes an idempotency token needs a `replay`.
 
     A paged operation returns its whole list. `page_key` is the member of an item, or a function of
     one, that is unique and orders the pages; a list of strings needs none.
@@ -107,6 +121,7 @@ def operation(
             frozenset(recorded),
             defaults or {},
             page_key,
+            replay,
         )
         return handler
 

@@ -1,4 +1,4 @@
-"""What a request with an idempotency token answered, kept for its retries."""
+"""What a request with an idempotency token made, kept for its retries."""
 
 from datetime import timedelta
 
@@ -15,11 +15,10 @@ class Receipt(Record, frozen=True, kw_only=True):
     """The `id` is a digest of the account, the region, the operation and the token."""
 
     kind = "receipt"
-    secret = True
 
     parameters_digest: str
-    result: bytes
-    """In MessagePack, which keeps times and bytes apart from text."""
+    subject: str
+    """Names what was made, in the operation's own way."""
 
 
 def idempotency_expiry(database: Database) -> Reconciler:

@@ -1,8 +1,8 @@
 """AWS's wildcards, in which `*` is any run of characters and `?` is any one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from functools import lru_cache
+from functools import cache, lru_cache
 
 
 class Wildcard(Enum):
@@ -20,13 +20,18 @@ class _Pattern:
     """Reads a text once and never backtracks, so no pattern can stall the service.
 
     Bit n of a state is set while the text so far matches the first n places of the pattern.
+    Alternatives lie side by side in the one state, so many cost little more than one.
     """
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
+    def __init__(self, *alternatives: Sequence[Token]) -> None:
         self._steps: dict[str, int] = {}
-        self._any_step = 0
-        self._runs = 0
-        place = 1
+        self._any_step = self._runs = self._starts = self._ends = 0
+        for tokens in alternatives:
+            self._add(tokens)
+
+    def _add(self, tokens: Sequence[Token]) -> None:
+        place = 1 << self._ends.bit_length()
+        self._starts |= place
         for token in tokens:
             if token is Wildcard.RUN:
                 self._runs |= place
@@ -36,16 +41,16 @@ class _Pattern:
             else:
                 self._steps[token] = self._steps.get(token, 0) | place
             place <<= 1
-        self._end = place
+        self._ends |= place
 
     def matches(self, text: str) -> bool:
-        state = 1
+        state = self._starts
         for character in text:
             stepping = state & (self._steps.get(character, 0) | self._any_step)
             state = stepping << 1 | state & self._runs
             if not state:
                 return False
-        return bool(state & self._end)
+        return bool(state & self._ends)
 
 
 def tokenize(pattern: str) -> list[Token]:
@@ -59,6 +64,11 @@ def matches(pattern: str, text: str) -> bool:
     if len(pattern) - pattern.count("*") > len(text):
         return False
     return pattern == "*" or _compile(pattern).matches(text)
+
+
+def any_of(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """Tells whether a text matches one of the patterns. For trying many texts."""
+    return cache(_Pattern(*map(tokenize, patterns)).matches)
 
 
 def tokens_match(tokens: Sequence[Token], text: str) -> bool:

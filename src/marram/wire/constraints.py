@@ -26,7 +26,9 @@ def check_constraints(member: Member, value: Any, path: str = "") -> None:
                     message = f"The request must contain the parameter {child(path, name)}."
                     raise AwsError("MissingParameter", message)
             for name, item in value.items():
-                check_constraints(shape.members[name], item, child(path, name))
+                # Clients send an empty map for "none", whatever least size the model gives it.
+                if item != {} or name in shape.required or shape.members[name].shape.type != "map":
+                    check_constraints(shape.members[name], item, child(path, name))
         case "list":
             for number, item in enumerate(value, 1):
                 check_constraints(shape.item, item, child(path, number))

@@ -49,12 +49,14 @@ CODES: dict[str, dict[str, tuple[str, int]]] = {
         "AccessDenied": ("UnauthorizedOperation", 403),
         "InvalidClientTokenId": ("AuthFailure", 401),
         "SignatureDoesNotMatch": ("AuthFailure", 401),
+        "RequestExpired": ("AuthFailure", 401),
         "ExpiredToken": ("RequestExpired", 400),
         "InternalFailure": ("InternalError", 500),
         "ServiceUnavailable": ("Unavailable", 503),
     },
     "json": _json_codes("ValidationException", 400),
-    "rest-json": _json_codes("InvalidParameterException", 403),
+    "rest-json": _json_codes("InvalidParameterException", 403)
+    | {"InvalidAction": ("UnknownOperationException", 404)},
     "rest-xml": {"UnsupportedOperation": ("NotImplemented", 400)},
 }
 

@@ -71,7 +71,7 @@ def test_settings_take_effect(site):
 
 def test_a_bare_cluster_gets_no_addons(site):
     site.active_cluster(bootstrapSelfManagedAddons=False)
-    assert [each["kind"] for _, each in site.kube().applied] == ["ClusterRoleBinding"]
+    assert site.kube().applied == []
 
 
 def test_bad_clusters_are_refused_at_once_and_change_nothing(site):
@@ -242,3 +242,20 @@ def test_versions(site):
     assert versions(versionStatus="EXTENDED_SUPPORT") == []
     with refused("InvalidParameterException", "1.2"):
         versions(clusterVersions=["1.2"])
+
+
+def test_a_retry_shows_the_present_state_and_never_a_namesake(site):
+    site.active_cluster(clientRequestToken="once")
+    assert site.create_cluster(clientRequestToken="once")["status"] == "ACTIVE"
+    site.active_group(size=0, clientRequestToken="once")
+    assert site.create_group(size=0, clientRequestToken="once")["status"] == "ACTIVE"
+    site.delete_group()
+    site.delete_cluster()
+    site.create_cluster()
+    with refused("ResourceNotFoundException", "deleted"):
+        site.create_cluster(clientRequestToken="once")
+
+
+def test_empty_tags_are_no_tags(site):
+    cluster = site.active_cluster(tags={})
+    assert cluster["tags"] == site.create_group(size=0, tags={}, labels={})["tags"] == {}

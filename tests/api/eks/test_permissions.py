@@ -55,3 +55,20 @@ def test_tags_show_in_both_calls_and_have_limits(site):
         site.eks.list_tags_for_resource(resourceArn=cluster + "x")
     with refused("BadRequestException", "nonsense"):
         site.eks.list_tags_for_resource(resourceArn="nonsense")
+
+
+def test_creating_is_judged_by_the_name_and_the_settings(site):
+    deny = {"Effect": "Deny", "Action": "eks:CreateCluster"}
+    client = client_with(
+        site,
+        "developer",
+        {"Action": "iam:PassRole", "Resource": "*"},
+        {"Action": "eks:*", "Resource": "arn:aws:eks:*:*:cluster/dev-*"},
+        deny | {"Resource": "*", "Condition": {"Bool": {"eks:endpointPublicAccess": "true"}}},
+    )
+    with refused("AccessDeniedException", "cluster/prod"):
+        site.create_cluster("prod", client=client)
+    with refused("AccessDeniedException", "explicit deny"):
+        site.create_cluster("dev-a", client=client, network={"endpointPublicAccess": True})
+    private = {"endpointPublicAccess": False, "endpointPrivateAccess": True}
+    assert site.create_cluster("dev-a", client=client, network=private)["name"] == "dev-a"

@@ -6,7 +6,7 @@ from marram.api.ec2.kinds import VPC, Kind, arn, arn_of, distinct
 from marram.api.ec2.parameters import Request
 from marram.api.ec2.tagging import specified_tags
 from marram.api.operation import Access, AccessRule, Call
-from marram.cloud.ec2.records import Instance
+from marram.cloud.ec2.records import Instance, MetadataOptions
 from marram.cloud.record import Record
 from marram.cloud.tags import tag_conditions
 
@@ -47,8 +47,17 @@ def access_to(record: Record) -> Access:
     if vpc_id := getattr(record, "vpc_id", None):
         context["ec2:Vpc"] = [arn(record.region, record.account, VPC.name, vpc_id)]
     if isinstance(record, Instance):
-        context["ec2:InstanceType"] = [record.instance_type]
+        context |= instance_conditions(record.instance_type, record.metadata)
     return Access(arn_of(record), context)
+
+
+def instance_conditions(instance_type: str, metadata: MetadataOptions) -> dict[str, list[str]]:
+    return {
+        "ec2:InstanceType": [instance_type],
+        "ec2:MetadataHttpEndpoint": ["enabled" if metadata.enabled else "disabled"],
+        "ec2:MetadataHttpTokens": ["required" if metadata.tokens_required else "optional"],
+        "ec2:MetadataHttpPutResponseHopLimit": [str(metadata.hop_limit)],
+    }
 
 
 def access_to_create(

@@ -9,7 +9,7 @@ from marram.api.ec2.parameters import Request
 from marram.api.operation import Call
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
-from marram.cloud.wildcards import matches
+from marram.cloud.wildcards import any_of
 from marram.wire.errors import AwsError
 
 MAX_FILTERS = 50
@@ -59,12 +59,8 @@ def described(
 def filtered(call: Call, request: Request, items: Iterable[T], filters: Filters[T]) -> list[T]:
     wanted = [(f.get("Name", ""), f.get("Values", [])) for f in request.get("Filters", [])]
     _check_limits([values for _, values in wanted])
-    tests = [(reader_named(name, filters), values) for name, values in wanted]
-    return [
-        item
-        for item in items
-        if all(_passes(read(call.tx, item), patterns) for read, patterns in tests)
-    ]
+    tests = [(reader_named(name, filters), _test_for(values)) for name, values in wanted]
+    return [item for item in items if all(passes(read(call.tx, item)) for read, passes in tests)]
 
 
 def tag_filter_names(request: Request) -> list[str]:
@@ -89,12 +85,17 @@ def reader_named(name: str, filters: Filters[T]) -> Reader[T]:
     return reader
 
 
-def _passes(value: object, patterns: list[str]) -> bool:
-    if isinstance(value, bool):
-        return any(matches(pattern.lower(), str(value).lower()) for pattern in patterns)
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return any(_passes(item, patterns) for item in value)
-    return value is not None and any(matches(pattern, str(value)) for pattern in patterns)
+def _test_for(patterns: list[str]) -> Callable[[object], bool]:
+    text_matches, flag_matches = any_of(patterns), any_of(map(str.lower, patterns))
+
+    def passes(value: object) -> bool:
+        if isinstance(value, bool):
+            return flag_matches(str(value).lower())
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            return any(map(passes, value))
+        return value is not None and text_matches(str(value))
+
+    return passes
 
 
 def _check_limits(filters: list[list[str]]) -> None:

@@ -63,6 +63,7 @@ def describe_attribute(call: Call, request: aws.DescribeInstanceAttributeRequest
     "ModifyInstanceAttribute",
     access=all_of(ON_INSTANCE, on_groups),
     honours=["InstanceId", *CHANGEABLE],
+    defaults={"BlockDeviceMappings.Ebs.DeleteOnTermination": None},
 )
 def modify_attribute(call: Call, request: aws.ModifyInstanceAttributeRequestTypeDef) -> Shape:
     at_most_one(request, *CHANGEABLE)

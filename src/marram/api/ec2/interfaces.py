@@ -11,7 +11,7 @@ from marram.api.ec2.interface_shapes import FILTERS, interface_shape, is_managed
 from marram.api.ec2.kinds import GROUP, INTERFACE, SUBNET, distinct
 from marram.api.ec2.parameters import Request, at_most_one, attribute_changes
 from marram.api.ec2.tagging import new_tags
-from marram.api.operation import Access, Call, Shape, any_resource, operation
+from marram.api.operation import Access, Call, Replay, Shape, any_resource, operation
 from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.interfaces import new_interface, usable_groups
 from marram.cloud.ec2.records import NetworkInterface, Subnet
@@ -31,10 +31,18 @@ ADDRESS_MEMBERS = [
     "Ipv4Prefixes",
     "Ipv4PrefixCount",
 ]
+NEW_INTERFACE_DEFAULTS = {"InterfaceType": "interface", "Ipv6AddressCount": 0, "Ipv6PrefixCount": 0}
 
 
 def on_groups(call: Call, request: Request) -> Iterator[Access]:
     return (access_by_id(call, GROUP, id) for id in distinct(request.get("Groups", [])))
+
+
+def _created(call: Call, request: Request, id: str) -> Shape:
+    return {
+        "NetworkInterface": interface_shape(call.tx, INTERFACE.get(call, id)),
+        "ClientToken": request.get("ClientToken"),
+    }
 
 
 @operation(
@@ -49,20 +57,16 @@ def on_groups(call: Call, request: Request) -> Iterator[Access]:
         "PrivateIpAddress",
         "TagSpecifications",
     ],
-    defaults={"InterfaceType": "interface"},
+    defaults=NEW_INTERFACE_DEFAULTS,
+    replay=Replay(lambda result: result["NetworkInterface"]["NetworkInterfaceId"], _created),
 )
 def create_interface(call: Call, request: aws.CreateNetworkInterfaceRequestTypeDef) -> Shape:
     subnet = SUBNET.use(call, request["SubnetId"])
     interface = new_interface(
-        call.tx, subnet, request.get("Groups", []), address=primary_address(request)
+        call.tx, subnet, request.get("Groups", []), address=primary_address(call, subnet, request)
     )
-    interface = call.tx.update(
-        configured(call, interface, request), tags=new_tags(request, INTERFACE)
-    )
-    return {
-        "NetworkInterface": interface_shape(call.tx, interface),
-        "ClientToken": request.get("ClientToken"),
-    }
+    call.tx.update(configured(call, interface, request), tags=new_tags(request, INTERFACE))
+    return _created(call, request, interface.id)
 
 
 @operation(
@@ -88,6 +92,7 @@ def delete_interface(call: Call, request: aws.DeleteNetworkInterfaceRequestTypeD
     "ModifyNetworkInterfaceAttribute",
     access=all_of(ON_INTERFACE, on_groups),
     honours=["NetworkInterfaceId", "Groups", "Description", "SourceDestCheck"],
+    defaults={"AssociatePublicIpAddress": None, "Attachment.DeleteOnTermination": None},
 )
 def modify_interface(
     call: Call, request: aws.ModifyNetworkInterfaceAttributeRequestTypeDef
@@ -150,7 +155,8 @@ def unassign_addresses(call: Call, request: aws.UnassignPrivateIpAddressesReques
     return {}
 
 
-def primary_address(specification: Request) -> str | None:
+def primary_address(call: Call, subnet: Subnet, specification: Request) -> str | None:
+    """The one that is asked for, or one that is clear of the secondaries named. None for any."""
     listed = specification.get("PrivateIpAddresses", [])
     given = {item.get("PrivateIpAddress") for item in listed if item.get("Primary")}
     primaries: set[str] = set(filter(None, [*given, specification.get("PrivateIpAddress")]))
@@ -159,15 +165,23 @@ def primary_address(specification: Request) -> str | None:
             "InvalidParameterValue",
             f"An interface has one primary address, not {' and '.join(sorted(primaries))}.",
         )
-    return next(iter(primaries), None)
+    addresses, prefixes = _named_secondaries(specification)
+    if primaries or not (addresses or prefixes):
+        return next(iter(primaries), None)
+    pool = AddressPool(call.tx, subnet)
+    pool.take_prefixes(prefixes)
+    return pool.take_addresses(addresses, count=1)[-1]
+
+
+def _named_secondaries(specification: Request) -> tuple[list[str], list[str]]:
+    listed = specification.get("PrivateIpAddresses", [])
+    addresses = [item.get("PrivateIpAddress", "") for item in listed if not item.get("Primary")]
+    return addresses, [item.get("Ipv4Prefix", "") for item in specification.get("Ipv4Prefixes", [])]
 
 
 def configured(call: Call, interface: NetworkInterface, specification: Request) -> NetworkInterface:
     """A new interface, with the description and further addresses that were asked for."""
-    listed = specification.get("PrivateIpAddresses", [])
-    addresses = [item.get("PrivateIpAddress", "") for item in listed if not item.get("Primary")]
-    prefixes = [item.get("Ipv4Prefix", "") for item in specification.get("Ipv4Prefixes", [])]
-    interface = _assign(call, interface, specification, addresses, prefixes)
+    interface = _assign(call, interface, specification, *_named_secondaries(specification))
     return call.tx.update(interface, description=_description(specification.get("Description", "")))
 
 
@@ -210,6 +224,8 @@ def _assign(
             f"An interface may have {MAX_SECONDARIES} secondary addresses and prefixes, "
             f"not {total}.",
         )
+    if not (addresses or prefixes or any(counts)):
+        return interface
     pool = AddressPool(call.tx, call.tx.require(Subnet, interface.subnet_id))
     return call.tx.update(
         interface,

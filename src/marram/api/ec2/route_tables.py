@@ -11,7 +11,7 @@ from marram.api.ec2.kinds import ASSOCIATION, ROUTE_TABLE, SUBNET, VPC
 from marram.api.ec2.parameters import Request, required
 from marram.api.ec2.routes import ON_TABLE, route_shapes
 from marram.api.ec2.tagging import new_tags, tag_list
-from marram.api.operation import Access, Call, Shape, any_resource, operation
+from marram.api.operation import Access, Call, Replay, Shape, any_resource, operation
 from marram.cloud.ec2.records import RouteTable, RouteTableAssociation
 from marram.cloud.ec2.removal import remove
 from marram.cloud.ec2.route_tables import associate, new_route_table
@@ -53,16 +53,22 @@ def _on_association(call: Call, request: Request) -> Iterator[Access]:
         yield access_by_id(call, SUBNET, association.subnet_id)
 
 
+def _created(call: Call, request: Request, id: str) -> Shape:
+    table = ROUTE_TABLE.get(call, id)
+    return {"RouteTable": _shape(call.tx, table), "ClientToken": request.get("ClientToken")}
+
+
 @operation(
     "ec2",
     "CreateRouteTable",
     access=all_of(creating(ROUTE_TABLE), on(VPC, "VpcId")),
     honours=["VpcId", "TagSpecifications"],
+    replay=Replay(lambda result: result["RouteTable"]["RouteTableId"], _created),
 )
 def create_route_table(call: Call, request: aws.CreateRouteTableRequestTypeDef) -> Shape:
     vpc = VPC.use(call, request["VpcId"])
     table = new_route_table(call.tx, vpc, new_tags(request, ROUTE_TABLE))
-    return {"RouteTable": _shape(call.tx, table), "ClientToken": request.get("ClientToken")}
+    return _created(call, request, table.id)
 
 
 @operation(

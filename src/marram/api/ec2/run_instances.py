@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from marram.api.ec2.access import access_by_id, access_to, access_to_create
+from marram.api.ec2.access import access_by_id, access_to, access_to_create, instance_conditions
 from marram.api.ec2.images import cached_release
 from marram.api.ec2.instance_attributes import METADATA_MEMBERS, changed_metadata, checked_user_data
 from marram.api.ec2.instance_shapes import reservation_shapes
-from marram.api.ec2.interfaces import configured, primary_address, require_free
+from marram.api.ec2.interfaces import (
+    NEW_INTERFACE_DEFAULTS,
+    configured,
+    primary_address,
+    require_free,
+)
 from marram.api.ec2.kinds import GROUP, INSTANCE, INTERFACE, VPC, arn
 from marram.api.ec2.launch_network import (
     INSTANCE_LEVEL_MEMBERS,
@@ -21,7 +26,8 @@ from marram.api.ec2.launch_network import (
 )
 from marram.api.ec2.parameters import Request, required
 from marram.api.ec2.tagging import new_tags
-from marram.api.operation import Access, Call, Shape, operation
+from marram.api.operation import Access, Call, Replay, Shape, operation
+from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.instance_types import DEFAULT_TYPE
 from marram.cloud.ec2.instances import LaunchSpec, launch
 from marram.cloud.ec2.records import Instance, MetadataOptions, NetworkInterface
@@ -34,12 +40,15 @@ if TYPE_CHECKING:
     from types_boto3_ec2 import type_defs as aws
 
 MAX_INSTANCES_A_CALL = 100
+MAX_SECONDARIES_A_CALL = 1024
+"""Secondary addresses and prefixes together. Nothing else is served while they are chosen."""
 
 
 def _access(call: Call, request: Request) -> Iterator[Access]:
     instance_type = request.get("InstanceType", DEFAULT_TYPE.name)
     to_create = partial(access_to_create, call, request, action="RunInstances")
-    yield from to_create(INSTANCE, more={"ec2:InstanceType": [instance_type]})
+    metadata = changed_metadata(MetadataOptions(), request.get("MetadataOptions", {}))
+    yield from to_create(INSTANCE, more=instance_conditions(instance_type, metadata))
     image = arn(call.region, "", "image", required(request, "ImageId"))
     yield Access(image, {"ec2:Region": [call.region]})
     network = launch_network(call, request)
@@ -54,6 +63,15 @@ def _access(call: Call, request: Request) -> Iterator[Access]:
     if profile and profile.role_id:
         role = call.tx.require(Role, profile.role_id)
         yield Access(role.arn, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
+
+
+def _reservation(call: Call, request: Request, id: str) -> Shape:
+    instances = call.tx.all(Instance, reservation_id=id)
+    if not instances:
+        message = f"The client token made the reservation {id}, whose instances are terminated."
+        raise AwsError("IdempotentInstanceTerminated", message)
+    (reservation,) = reservation_shapes(call.tx, instances)
+    return reservation
 
 
 @operation(
@@ -79,18 +97,24 @@ def _access(call: Call, request: Request) -> Iterator[Access]:
     defaults={
         "Placement.Tenancy": "default",
         "MetadataOptions.HttpProtocolIpv6": "disabled",
-        "NetworkInterfaces.InterfaceType": "interface",
+        **{f"NetworkInterfaces.{name}": value for name, value in NEW_INTERFACE_DEFAULTS.items()},
+        "NetworkInterfaces.NetworkCardIndex": 0,
+        "Ipv6AddressCount": 0,
+        "BlockDeviceMappings.Ebs.DeleteOnTermination": True,
+        "SecondaryInterfaces.DeleteOnTermination": True,
         "PrivateDnsNameOptions.HostnameType": "ip-name",
     },
+    replay=Replay(lambda result: result["ReservationId"], _reservation),
 )
 def run_instances(call: Call, request: aws.RunInstancesRequestTypeDef) -> Shape:
     network = launch_network(call, request)
     spec = _spec(call, request, network)
-    address = primary_address(network.specification)
+    address = primary_address(call, network.subnet, network.specification)
     least, most = _counts(request, only_one=bool(address or network.existing))
+    _check_secondaries(network.specification, most)
+    most = max(least, min(most, _room(call, network)))
     existing = require_free(network.existing) if network.existing else None
     reservation_id = new_id("r")
-    instances: list[Instance] = []
     for index in range(most):
         try:
             instance = launch(call.tx, network.subnet, spec, address=address, interface=existing)
@@ -101,11 +125,8 @@ def run_instances(call: Call, request: aws.RunInstancesRequestTypeDef) -> Shape:
             break
         if not existing:
             _finish_interface(call, request, instance, network.specification)
-        instances.append(
-            call.tx.update(instance, reservation_id=reservation_id, launch_index=index)
-        )
-    (reservation,) = reservation_shapes(call.tx, instances)
-    return reservation
+        call.tx.update(instance, reservation_id=reservation_id, launch_index=index)
+    return _reservation(call, request, reservation_id)
 
 
 def _spec(call: Call, request: Request, network: LaunchNetwork) -> LaunchSpec:
@@ -154,6 +175,23 @@ def _counts(request: Request, *, only_one: bool) -> tuple[int, int]:
             f"One call launches up to {MAX_INSTANCES_A_CALL} instances, but MinCount is {least}.",
         )
     return least, min(most, MAX_INSTANCES_A_CALL)
+
+
+def _check_secondaries(specification: Request, instances: int) -> None:
+    members = ("SecondaryPrivateIpAddressCount", "Ipv4PrefixCount")
+    total = instances * sum(specification.get(member, 0) for member in members)
+    if total > MAX_SECONDARIES_A_CALL:
+        raise AwsError(
+            "PrivateIpAddressLimitExceeded",
+            f"One call assigns up to {MAX_SECONDARIES_A_CALL} secondary addresses and prefixes, "
+            f"but {instances} instances would have {total}.",
+        )
+
+
+def _room(call: Call, network: LaunchNetwork) -> int:
+    """How many instances the subnet has single addresses for."""
+    secondaries: int = max(0, network.specification.get("SecondaryPrivateIpAddressCount", 0))
+    return AddressPool(call.tx, network.subnet).available // (1 + secondaries)
 
 
 def _user_data(encoded: str) -> bytes:

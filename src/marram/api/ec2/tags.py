@@ -18,6 +18,8 @@ from marram.wire.errors import AwsError
 if TYPE_CHECKING:
     from types_boto3_ec2 import type_defs as aws
 
+MAX_TAGS_A_CALL = 1000
+
 
 class Tag(NamedTuple):
     resource: Record
@@ -34,7 +36,11 @@ FILTERS: Filters[Tag] = {
 
 
 def _access(call: Call, request: Request) -> Iterator[Access]:
-    requested = tag_conditions(tag_map(request.get("Tags", [])), None)
+    tags = request.get("Tags", [])
+    if len(tags) > MAX_TAGS_A_CALL:
+        message = f"A request may name {MAX_TAGS_A_CALL} tags, not {len(tags)}."
+        raise AwsError("InvalidParameterValue", message)
+    requested = tag_conditions(tag_map(tags), None)
     for id in distinct(request["Resources"]):
         access = access_by_id(call, _kind_of(id), id)
         yield Access(access.resource, {**access.context, **requested})

@@ -11,12 +11,13 @@ from marram.api.eks.lookup import (
     cluster_named,
     find_cluster,
     role_trusting,
+    still_there,
     subnets_named,
 )
 from marram.api.eks.permissions import on_cluster, to_create_cluster
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.versions import PLATFORM_VERSION
-from marram.api.operation import Call, Shape, any_resource, operation
+from marram.api.operation import Call, Replay, Shape, any_resource, operation
 from marram.cloud.eks.access import admit_creator
 from marram.cloud.eks.addons import add_core_addons
 from marram.cloud.eks.clusters import CREATION_PATIENCE, add_cluster, teardown_issues
@@ -31,6 +32,11 @@ from marram.wire.errors import AwsError
 
 MAX_NAME_LENGTH = 100
 LOG_TYPES = ["api", "audit", "authenticator", "controllerManager", "scheduler"]
+
+
+def _created(call: Call, request: Shape, endpoint: str) -> Shape:
+    cluster = call.tx.find(Cluster, endpoint_name=endpoint.removeprefix("https://"))
+    return {"cluster": _shape(call.tx, still_there(cluster, "cluster"))}
 
 
 @operation(
@@ -59,6 +65,7 @@ LOG_TYPES = ["api", "audit", "authenticator", "controllerManager", "scheduler"]
         "resourcesVpcConfig.controlPlaneEgressMode": "AWS_MANAGED",
         "controlPlaneScalingConfig.tier": "standard",
     },
+    replay=Replay(lambda result: result["cluster"]["endpoint"], _created),
 )
 def create_cluster(call: Call, request: Shape) -> Shape:
     check_name("cluster", request["name"], MAX_NAME_LENGTH)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from marram.api.operation import Call
 from marram.cloud.ec2.records import Subnet
@@ -10,9 +11,12 @@ from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster
 from marram.cloud.iam.records import Role
 from marram.cloud.iam.roles import role_by_arn, trusts_service
+from marram.cloud.record import Record
 from marram.images.errors import NotCached
 from marram.images.releases import RELEASES, Release
 from marram.wire.errors import AwsError, shown
+
+R = TypeVar("R", bound=Record)
 
 _NAME = re.compile(r"[0-9A-Za-z][A-Za-z0-9_-]*")
 
@@ -36,6 +40,14 @@ def nodegroup_named(call: Call, cluster_name: str, name: str) -> Nodegroup:
     if group := find_nodegroup(call, cluster_named(call, cluster_name).name, name):
         return group
     raise AwsError("ResourceNotFoundException", f"No node group found for name: {name[:100]}.")
+
+
+def still_there(record: R | None, what: str) -> R:
+    """For a retry, which may come after what its first request made has gone."""
+    if record is None:
+        message = f"The {what} that this clientRequestToken made has been deleted."
+        raise AwsError("ResourceNotFoundException", message)
+    return record
 
 
 def check_name(what: str, name: str, limit: int) -> None:

@@ -10,13 +10,14 @@ from marram.api.eks.lookup import (
     find_nodegroup,
     nodegroup_named,
     role_trusting,
+    still_there,
     subnets_named,
 )
 from marram.api.eks.nodegroup_config import DEFAULT_SIZES, read_sizes, read_update_config
 from marram.api.eks.permissions import on_cluster, on_nodegroup, to_create_nodegroup
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.updates import update_shape
-from marram.api.operation import Call, Shape, operation
+from marram.api.operation import Call, Replay, Shape, operation
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.instance_types import instance_type_named
 from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
@@ -29,7 +30,7 @@ from marram.cloud.eks.nodegroups import (
     add_nodegroup,
 )
 from marram.cloud.eks.records import Cluster, ClusterStatus
-from marram.cloud.eks.updates import begin_update, updates_in_progress
+from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
@@ -46,6 +47,15 @@ AMI_TYPES = (
     "AL2_x86_64_GPU",
 )
 NAMES = ["clusterName", "nodegroupName"]
+
+
+def _created(call: Call, request: Shape, arn: str) -> Shape:
+    group = still_there(call.tx.find(Nodegroup, arn=arn), "node group")
+    return {"nodegroup": _shape(call.tx, group)}
+
+
+def _updated(call: Call, request: Shape, id: str) -> Shape:
+    return {"update": update_shape(call.tx, still_there(call.tx.get(Update, id), "update"))}
 
 
 @operation(
@@ -67,6 +77,7 @@ NAMES = ["clusterName", "nodegroupName"]
     ],
     recorded=["capacityType", "updateConfig"],
     defaults={"diskSize": 20},
+    replay=Replay(lambda result: result["nodegroup"]["nodegroupArn"], _created),
 )
 def create_nodegroup(call: Call, request: Shape) -> Shape:
     cluster, name = cluster_named(call, request["clusterName"]), request["nodegroupName"]
@@ -113,6 +124,7 @@ def delete_nodegroup(call: Call, request: Shape) -> Shape:
     access=on_nodegroup,
     honours=[*NAMES, "scalingConfig"],
     recorded=["updateConfig"],
+    replay=Replay(lambda result: result["update"]["id"], _updated),
 )
 def update_nodegroup_config(call: Call, request: Shape) -> Shape:
     tx, group = call.tx, _named(call, request)

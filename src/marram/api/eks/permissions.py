@@ -28,9 +28,9 @@ def on_updated(call: Call, request: Shape) -> Iterator[Access]:
 
 
 def to_create_cluster(call: Call, request: Shape) -> Iterator[Access]:
-    yield Access("*", tag_conditions(request.get("tags"), None))
-    yield _passing(request["roleArn"])
     arn = eks_arn(call.region, call.account, f"cluster/{request['name']}")
+    yield Access(arn, tag_conditions(request.get("tags"), None) | _settings(request))
+    yield _passing(request["roleArn"])
     yield from _tagging(arn, request.get("tags"))
 
 
@@ -39,6 +39,24 @@ def to_create_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
     yield _passing(request["nodeRole"])
     arn = _nodegroup_pattern(call, request["clusterName"], request["nodegroupName"])
     yield from _tagging(arn, request.get("tags"))
+
+
+def _settings(request: Shape) -> dict[str, list[str]]:
+    """The condition keys of a new cluster's settings. One that is not given has no key."""
+    network, access = request["resourcesVpcConfig"], request.get("accessConfig", {})
+    given = {
+        "kubernetesVersion": request.get("version"),
+        "supportType": request.get("upgradePolicy", {}).get("supportType"),
+        "bootstrapSelfManagedAddons": request.get("bootstrapSelfManagedAddons"),
+        "endpointPublicAccess": network.get("endpointPublicAccess"),
+        "endpointPrivateAccess": network.get("endpointPrivateAccess"),
+        **access,
+    }
+    return {
+        f"eks:{key}": [str(value).lower() if isinstance(value, bool) else value]
+        for key, value in given.items()
+        if value is not None
+    }
 
 
 def _cluster_name(request: Shape) -> str:
