@@ -70,6 +70,10 @@ def _session(tx: Transaction, key_id: str, token: str) -> tuple[Caller, str]:
         source_instance_id=claims.instance_id,
         source_instance_arn=claims.instance_region
         and f"arn:aws:ec2:{claims.instance_region}:{role.account}:instance/{claims.instance_id}",
+        session_tags=claims.tags,
+        transitive_keys=claims.transitive_keys,
+        session_policies=claims.policies,
+        web_identity=claims.web_identity,
     )
     return caller, claims.secret_access_key
 

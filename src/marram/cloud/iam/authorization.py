@@ -1,5 +1,7 @@
 """Whether a caller may do something: some policy must allow it, and none may deny it."""
 
+from collections.abc import Mapping
+
 from marram.cloud.iam.callers import Caller
 from marram.cloud.iam.policies import documents_of
 from marram.cloud.iam.policy.documents import Principal, account_principal, parse_policy
@@ -97,12 +99,17 @@ def _identity_keys(identity: Identity) -> Context:
         "aws:PrincipalIsAWSService": ["false"],
         "aws:PrincipalType": ["User" if is_user else "AssumedRole"],
         "aws:username": [identity.name] if is_user else [],
-        **{f"aws:PrincipalTag/{key}": [value] for key, value in identity.tags.items()},
+        **_principal_tags(identity.tags),
     }
 
 
+def _principal_tags(tags: Mapping[str, str]) -> dict[str, list[str]]:
+    """In lower case, so that a session's tag replaces its role's however each spells the key."""
+    return {f"aws:PrincipalTag/{key.lower()}": [value] for key, value in tags.items()}
+
+
 def _caller_keys(caller: Caller) -> Context:
-    keys = {"aws:userid": [caller.user_id]}
+    keys = {"aws:userid": [caller.user_id], **_principal_tags(caller.session_tags)}
     if caller.session_issued:
         keys["aws:TokenIssueTime"] = [caller.session_issued.isoformat()]
         keys["aws:MultiFactorAuthPresent"] = ["false"]

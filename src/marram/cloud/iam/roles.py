@@ -1,8 +1,7 @@
 """Roles, as other services see them."""
 
-from marram.cloud.iam.policy.documents import parse_policy
-from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.records import Role
+from marram.cloud.iam.trust import allows_service
 from marram.cloud.transaction import Transaction
 
 
@@ -13,11 +12,5 @@ def role_by_arn(tx: Transaction, arn: str) -> Role | None:
 
 def trusts_service(role: Role, service: str, source_arn: str | None = None) -> bool:
     """Whether a service may assume the role for the resource `source_arn`, in the same account."""
-    context = {
-        "aws:PrincipalIsAWSService": ["true"],
-        "aws:PrincipalServiceName": [service],
-        "aws:SourceAccount": [role.account],
-        "aws:SourceArn": [source_arn] if source_arn else [],
-    }
-    request = Request("sts:AssumeRole", role.arn, context, [("Service", service)])
-    return evaluate(parse_policy(role.trust_policy, trust=True), request) is Decision.ALLOW
+    context = {"aws:SourceArn": [source_arn] if source_arn else []}
+    return allows_service(role, service, "sts:AssumeRole", context)

@@ -1,5 +1,6 @@
 """A role's temporary credentials. The session token holds all that is known of a session."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -7,6 +8,7 @@ import msgspec
 
 from marram.cloud.ec2.records import Instance
 from marram.cloud.iam.access_keys import KEY_ID_LENGTH
+from marram.cloud.iam.callers import SessionPolicies, WebIdentity
 from marram.cloud.iam.records import Role, new_secret_key, unique_id
 from marram.cloud.record import now
 from marram.cloud.sealing import seal, unseal
@@ -34,6 +36,10 @@ class Claims(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expires: datetime
     instance_id: str | None = None
     instance_region: str | None = None
+    tags: dict[str, str] = {}
+    transitive_keys: tuple[str, ...] = ()
+    policies: SessionPolicies | None = None
+    web_identity: WebIdentity | None = None
 
 
 def issue_session(
@@ -42,7 +48,13 @@ def issue_session(
     name: str,
     duration: timedelta,
     source_instance_id: str | None = None,
+    *,
+    tags: Mapping[str, str] = {},
+    transitive_keys: Iterable[str] = (),
+    policies: SessionPolicies | None = None,
+    web_identity: WebIdentity | None = None,
 ) -> Session:
+    """`tags` become `aws:PrincipalTag`, and those in `transitive_keys` pass to chained sessions."""
     issued = now()
     instance = tx.get(Instance, source_instance_id) if source_instance_id else None
     claims = Claims(
@@ -54,6 +66,10 @@ def issue_session(
         expires=(issued + duration).replace(microsecond=0),
         instance_id=source_instance_id,
         instance_region=instance.region if instance else None,
+        tags=dict(tags),
+        transitive_keys=tuple(transitive_keys),
+        policies=policies,
+        web_identity=web_identity,
     )
     token = seal(tx, PURPOSE, msgspec.msgpack.encode(claims))
     return Session(claims.access_key_id, claims.secret_access_key, token, claims.expires)

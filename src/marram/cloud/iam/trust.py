@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 from marram.cloud.iam.entities import find_named
 from marram.cloud.iam.policy.documents import account_principal, check_size, parse_policy
+from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.policy.syntax import MalformedPolicy, one_or_more
+from marram.cloud.iam.policy.variables import Context
 from marram.cloud.iam.records import Identity, Role, User
 from marram.cloud.transaction import Transaction
 
@@ -24,6 +26,18 @@ def stored_trust_policy(tx: Transaction, account: str, text: str) -> str:
 
 def shown_trust_policy(tx: Transaction, role: Role) -> str:
     return _rename_principals(role.trust_policy, lambda name: _shown_name(tx, name))
+
+
+def allows_service(role: Role, service: str, action: str, context: Context) -> bool:
+    """Whether the role trusts a service to do `action` for a resource, by default its account's."""
+    keys = {
+        "aws:PrincipalIsAWSService": ["true"],
+        "aws:PrincipalServiceName": [service],
+        "aws:SourceAccount": [role.account],
+        **context,
+    }
+    request = Request(action, role.arn, keys, [("Service", service)])
+    return evaluate(parse_policy(role.trust_policy, trust=True), request) is Decision.ALLOW
 
 
 def _rename_principals(text: str, rename: Callable[[str], str]) -> str:
