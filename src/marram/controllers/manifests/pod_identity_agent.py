@@ -1,0 +1,38 @@
+"""eks-pod-identity-agent: on each node, trades its pods' tokens for their roles' credentials."""
+
+from marram.controllers.manifests.parts import (
+    NODE_USR_VOLUME,
+    Target,
+    node_agent,
+    node_program,
+    service_account,
+)
+from marram.kube.objects import Object
+
+NAME = "eks-pod-identity-agent"
+
+
+def manifests(target: Target) -> list[Object]:
+    settings = {
+        "CLUSTER_NAME": target.cluster_name,
+        "AWS_REGION": target.region,
+        "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
+    }
+    health = {"httpGet": {"host": "169.254.170.23", "port": 80, "path": "/healthz"}}
+    container = node_program(NAME, [], []) | {
+        "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.pod_identity_agent"],
+        "env": [{"name": name, "value": value} for name, value in settings.items()],
+        "resources": {"requests": {"cpu": "10m"}},
+        "startupProbe": health | {"periodSeconds": 1, "failureThreshold": 60},
+        "securityContext": {
+            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_BIND_SERVICE"]},
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    pod = {
+        "automountServiceAccountToken": False,
+        "containers": [container],
+        "volumes": [NODE_USR_VOLUME],
+    }
+    return [service_account(NAME), node_agent(NAME, target, pod)]
