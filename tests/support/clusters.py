@@ -4,6 +4,7 @@ import json
 import secrets
 from dataclasses import dataclass
 
+from marram.kube.objects import manifest
 from tests.support.installation import run, until
 
 BUSYBOX = "marram.internal/busybox:1"
@@ -159,8 +160,36 @@ class Cluster:
 
         return until(all_ready)
 
+    def call_api_server_from_a_pod(self):
+        account = "/var/run/secrets/kubernetes.io/serviceaccount"
+        curl = f"curl -sSf --retry 9 --retry-all-errors --cacert {account}/ca.crt"
+        token = f'-H "Authorization: Bearer $(cat {account}/token)"'
+        self.apply(
+            tool_pod("curl", "sh", "-c", f"{curl} {token} https://kubernetes.default.svc/api")
+        )
+        until(lambda: self.get("pod", "curl")["status"]["phase"] in ("Succeeded", "Failed"))
+        return self.kubectl("logs", "curl")
+
     def in_pod(self, pod, script, **options):
         return self.kubectl("exec", name_of(pod), "--", "sh", "-ec", script, **options)
+
+
+def tool_pod(name, program, *arguments):
+    """A pod that runs one of the node's own programs, on any node."""
+    container = {
+        "name": name,
+        "image": "marram.internal/node-usr:1",
+        "command": [f"/usr/bin/{program}", *arguments],
+        "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}],
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+        "volumes": [{"name": "usr", "hostPath": {"path": "/usr"}}],
+    }
+    return manifest("v1", "Pod", name, labels={"app": name}, spec=spec)
 
 
 def name_of(kubernetes_object):

@@ -33,12 +33,14 @@ class Internet:
     namespace: Namespace
     ca_certificate: str
     requests: list[str]
+    documents: dict[str, dict]
+    """What the site answers, as JSON, by path. Any other path gives the client's address."""
 
 
 @contextmanager
 def internet(folder, busybox):
     namespace, authority = Namespace(folder / "internet"), new_authority("The internet")
-    world = Internet(namespace, authority.certificate, [])
+    world = Internet(namespace, authority.certificate, [], {})
     with ExitStack() as stack:
         namespace.create()
         stack.callback(namespace.delete)
@@ -48,11 +50,11 @@ def internet(folder, busybox):
         # As on a host that has never run Docker.
         set_sysctls({"ipv4/ip_forward": 0, f"ipv4/conf/{LINK}/forwarding": 0})
         ip(f"address add {HOST_ADDRESS}/24 dev {LINK}")
-        handler = _handler(_image(busybox), world.requests)
+        handler = _handler(_image(busybox), world)
         with namespace.entered():
             ip(f"address add {ADDRESS}/24 dev eth0", "link set eth0 up")
             site, hub = (_Server((ADDRESS, port), handler) for port in (80, 443))
-        tls = server_context(issue(authority, Subject(REGISTRY, dns_names=(REGISTRY,))))
+        tls = server_context(issue(authority, Subject(REGISTRY, dns_names=(REGISTRY, SITE))))
         hub.socket = tls.wrap_socket(hub.socket, server_side=True)
         for server in (site, hub, socketserver.UDPServer(("127.0.0.1", 53), _Resolver)):
             threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -80,15 +82,17 @@ def _labels(name):
     return b"".join(bytes([len(label)]) + label.encode() for label in name.split(".")) + b"\0"
 
 
-def _handler(image, requests):
+def _handler(image, world):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.wfile.write(self.do_HEAD())
 
         def do_HEAD(self):
-            requests.append(self.path)
+            world.requests.append(self.path)
             whoami = ("text/plain", self.client_address[0].encode())
             kind, body = image.get(self.path.rpartition("/")[2], whoami)
+            if self.path in world.documents:
+                kind, body = "application/json", json.dumps(world.documents[self.path]).encode()
             self.send_response(200)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))

@@ -96,9 +96,9 @@ class FakeHost:
     def _member(self, tx, id):
         member, status = tx.get(Member, id), tx.get(MemberStatus, id)
         if member and not member.deleting:
-            if not status:
-                problem = self.member_problem
-                tx.put(MemberStatus(id=id, running=not problem, problem=problem))
+            problem = self.member_problem
+            status = status or MemberStatus(id=id, running=not problem, problem=problem)
+            tx.update(status, serial=tx.require(Cluster, member.cluster_id).serial)
         elif status:
             tx.delete(status)
 

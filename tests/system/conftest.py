@@ -65,6 +65,9 @@ def internet(isolated_root):
 @pytest.fixture(scope="session")
 def marram(internet):
     with installation() as shared:
+        site_roots = shared.user_home / "site-roots.pem"
+        site_roots.write_text(internet.ca_certificate)
+        shared.shell["SSL_CERT_FILE"] = str(site_roots)
         shared.marram("up")
         yield shared
 

@@ -12,6 +12,7 @@ import pytest
 from tests.support import internet as outside
 from tests.support.cloud import refused
 from tests.support.clusters import BUSYBOX, Cluster, is_ready, name_of, public_network, where
+from tests.support.extension import extension
 from tests.support.installation import run, until
 
 LONG_NAME = "n" * 99
@@ -96,24 +97,15 @@ def test_pods_reach_each_other_directly_and_by_a_service(either, pods):
 
 
 def test_a_pod_reaches_the_api_server_with_verified_tls(either, pods):
-    account = "/var/run/secrets/kubernetes.io/serviceaccount"
-    curl = f"curl -sSf --retry 9 --retry-all-errors --cacert {account}/ca.crt"
-    script = f'{curl} -H "Authorization: Bearer $(cat {account}/token)" https://kubernetes.default.svc/api'
-    container = {
-        "name": "curl",
-        "image": "marram.internal/node-usr:1",
-        "command": ["/usr/bin/sh", "-c", script],
-        "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}],
-    }
-    spec = {
-        "restartPolicy": "Never",
-        "tolerations": [{"operator": "Exists"}],
-        "containers": [container],
-        "volumes": [{"name": "usr", "hostPath": {"path": "/usr"}}],
-    }
-    either.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "curl"}, "spec": spec})
-    until(lambda: either.get("pod", "curl")["status"]["phase"] in ("Succeeded", "Failed"))
-    assert '"kind": "APIVersions"' in either.kubectl("logs", "curl")
+    assert '"kind": "APIVersions"' in either.call_api_server_from_a_pod()
+
+
+def test_an_admission_webhook_and_an_aggregated_api_in_a_pod_answer(either):
+    with extension(either):
+        guarded = ("create", "configmap", "guarded", "--dry-run=server")
+        until(lambda: "the pod says no" in either.kubectl(*guarded, check=False).stderr)
+        served = until(lambda: either.kubectl("get", "--raw", "/apis/tests.example/v1"))
+        assert json.loads(served)["groupVersion"] == "tests.example/v1"
 
 
 def test_logs_exec_proxy_and_port_forward(either, pods):

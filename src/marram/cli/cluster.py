@@ -12,6 +12,7 @@ from marram.cli.aws import connected
 from marram.cli.kubeconfig import add_context, remove_context
 from marram.cli.parts import eks, network, roles
 from marram.cli.parts.plan import plan_cluster
+from marram.cli.running import await_name
 from marram.cli.setup import ensure_cache
 from marram.cli.terminal import Progress, confirm, print_json, print_table
 from marram.daemon.errors import UserError
@@ -89,6 +90,8 @@ def connect(name: str, /, *, off: bool = False) -> None:
     with connected(home) as aws:
         call_admin(home, "SetHostAccess", cluster=name, region=aws.region, allowed=not off)
         found = aws.eks.describe_cluster(name=name)["cluster"]
+    if not found["resourcesVpcConfig"]["endpointPublicAccess"]:
+        await_name(found["endpoint"].removeprefix("https://"), listed=not off)
     if off:
         print(f"This host now reaches {name} only as its endpoint settings allow.")
         return

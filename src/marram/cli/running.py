@@ -1,8 +1,13 @@
 """The check that comes before any command uses the service."""
 
+import time
+
 from marram.daemon.errors import UserError
 from marram.daemon.health import answers
 from marram.daemon.home import Connection, Home
+from marram.linux.hosts_file import HOSTS
+
+NAME_SECONDS = 30
 
 
 def require_service(home: Home) -> Connection:
@@ -10,3 +15,12 @@ def require_service(home: Home) -> Connection:
     if not answers(home):
         raise UserError(f"Marram does not answer at {connection.endpoint}. Run `sudo marram up`.")
     return connection
+
+
+def await_name(name: str, *, listed: bool) -> None:
+    """The service changes /etc/hosts a moment after it answers."""
+    deadline = time.monotonic() + NAME_SECONDS
+    while (name.encode() in HOSTS.read_bytes()) != listed:
+        if time.monotonic() > deadline:
+            raise UserError(f"The service has not updated {HOSTS}. See `marram status`.")
+        time.sleep(0.02)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.eks.addons import Addon, AddonStatus
+from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.records import (
     Cluster,
     ClusterStatus,
@@ -20,6 +21,7 @@ from marram.controllers.consoles import last_lines
 from marram.controllers.kube_clients import KubeClients
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
+from marram.wire.errors import AwsError
 
 STARTING_POLL_SECONDS = 0.05
 AILING_POLL_SECONDS = 1.0
@@ -27,6 +29,10 @@ HEALTHY_POLL_SECONDS = 10.0
 EAGER_PERIOD = timedelta(seconds=30)
 HOST_PATIENCE = timedelta(seconds=15)
 """How long a host may fail to start a new control plane."""
+KEY_ISSUES = {
+    "DisabledException": "KmsKeyDisabled",
+    "KMSInvalidStateException": "KmsKeyMarkedForDeletion",
+}
 
 
 def cluster_controller(database: Database, blobs: Blobs, clients: KubeClients) -> Reconciler:
@@ -81,7 +87,9 @@ def _conclude(tx: Transaction, blobs: Blobs, id: str, silence: str | None) -> Ou
 
 
 def _while_serving(tx: Transaction, cluster: Cluster, status: ClusterStatus) -> Outcome:
-    status = tx.update(status, serving=True, issues=(), host_failing_since=None)
+    status = tx.update(
+        status, serving=True, issues=_key_issues(tx, cluster), host_failing_since=None
+    )
     unapplied = _unapplied_addons(tx, cluster) if status.state == "CREATING" else {}
     if not unapplied:
         tx.update(status, state="ACTIVE")
@@ -90,6 +98,16 @@ def _while_serving(tx: Transaction, cluster: Cluster, status: ClusterStatus) -> 
     if causes and now() >= cluster.deadline:
         return _fail(tx, status, Issue("InternalFailure", " ".join(causes), (cluster.arn,)))
     return Outcome("its add-ons to be applied", AILING_POLL_SECONDS)
+
+
+def _key_issues(tx: Transaction, cluster: Cluster) -> tuple[Issue, ...]:
+    """A running control plane has its data key already, so only its next start would fail."""
+    try:
+        data_key_of(tx, cluster)
+    except AwsError as error:
+        code = KEY_ISSUES.get(error.code, "KmsKeyNotFound")
+        return (Issue(code, f"The control plane cannot restart. {error.message}", (cluster.arn,)),)
+    return ()
 
 
 def _while_starting(

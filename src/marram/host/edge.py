@@ -89,5 +89,6 @@ def _firewall(installation: Installation) -> str:
         ip daddr {services} drop
         ip saddr {services} ip daddr {host} th dport {HOST_PORT} accept
         ip saddr != {services} accept
+        iifname "{MANAGEMENT_LINK}-*" accept
     }}
     """

@@ -1,8 +1,10 @@
 """A control plane's second link, to the edge. No security group or route table applies to it.
 
-It carries Marram's own requests, the webhooks and the cluster's public endpoint.
+It carries Marram's own requests, the cluster's public endpoint, and as on EKS, whatever the API
+server sends beyond the VPC.
 """
 
+from marram.cloud.ec2.records import Vpc
 from marram.cloud.eks.records import Cluster, Member
 from marram.cloud.installation import Installation
 from marram.host import edge
@@ -16,7 +18,7 @@ REPLY_TABLE = 100
 
 def connect(site: Site, installation: Installation, member: Member) -> None:
     namespace = site.namespace(member.id)
-    own, gateway = member.management_address, installation.api_address
+    own, outwards = member.management_address, f"via {installation.api_address} dev {LINK} onlink"
     edge.connect(site, _edge_link(member.id), namespace, LINK)
     with namespace.entered():
         network.set_sysctls({"ipv4/ip_unprivileged_port_start": API_PORT, "ipv4/ip_forward": 0})
@@ -24,17 +26,21 @@ def connect(site: Site, installation: Installation, member: Member) -> None:
             f"address add {own}/32 dev {LINK}",
             f"rule add from {installation.cidr} table {REPLY_TABLE}",
             f"link set {LINK} up",
-            f"route add {gateway}/32 dev {LINK} src {own}",
-            f"route add default via {gateway} dev {LINK} onlink table {REPLY_TABLE}",
+            # Two halves win over the default route, and lose to the VPC's blocks.
+            *(f"route add {half} {outwards} src {own}" for half in ("0.0.0.0/1", "128.0.0.0/1")),
+            f"route add default {outwards} table {REPLY_TABLE}",
         )
 
 
-def expose(site: Site, member: Member, cluster: Cluster) -> None:
+def expose(site: Site, member: Member, cluster: Cluster, vpc: Vpc) -> None:
     """Put the endpoint's settings into effect, with no restart."""
     public = [cluster.public_address] if cluster.public_address else []
     with site.namespace(member.id).entered():
         network.replace_table("marram", _firewall(member, cluster))
         network.sync_addresses(LINK, {member.management_address, *public})
+        (default,) = network.ip_query("route", "show", "default")
+        inwards = f"via {default['gateway']} dev eth0 onlink"
+        network.sync_routes({cidr: f"{cidr} {inwards}" for cidr in vpc.cidrs}, "dev", "eth0")
     edge.route(site, _edge_link(member.id), member.management_address, public)
 
 

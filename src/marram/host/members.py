@@ -64,7 +64,7 @@ class Members:
                 await self._report(id, running=False, problem=str(error))
                 return self._restarts.failed(id, error)
         else:
-            await asyncio.to_thread(management.expose, self._site, member, cluster)
+            await self._expose(member, cluster)
         await self._report(id, running=True, serial=cluster.serial)
         return SETTLED
 
@@ -101,8 +101,12 @@ class Members:
                 self._prepare, member, cluster, plane, names, _generation(cluster, provider)
             ),
         )
-        await asyncio.to_thread(management.expose, self._site, member, cluster)
+        await self._expose(member, cluster)
         await self._sandboxes.start(member.id, spec)
+
+    async def _expose(self, member: Member, cluster: Cluster) -> None:
+        vpc = self._database.read().require(Vpc, cluster.vpc_id)
+        await asyncio.to_thread(management.expose, self._site, member, cluster, vpc)
 
     def _prepare(
         self,

@@ -8,7 +8,7 @@ import msgspec
 from marram.api.eks import cluster_network, cluster_settings
 from marram.api.eks.lookup import cluster_named, subnets_named
 from marram.api.eks.permissions import on_cluster
-from marram.api.eks.updates import update_shape
+from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.eks.clusters import begin_cluster_update, check_updatable, set_public_access
@@ -36,6 +36,7 @@ Change = tuple[Cluster, str, dict[str, str]]
         "accessConfig",
         "deletionProtection",
     ],
+    replay=SAME_UPDATE,
     recorded=["upgradePolicy", "zonalShiftConfig"],
     defaults={
         "resourcesVpcConfig.controlPlaneEgressMode": "AWS_MANAGED",
@@ -60,6 +61,7 @@ def update_cluster_config(call: Call, request: Shape) -> Shape:
     "AssociateEncryptionConfig",
     access=on_cluster,
     honours=["clusterName", "encryptionConfig"],
+    replay=SAME_UPDATE,
 )
 def associate_encryption_config(call: Call, request: Shape) -> Shape:
     cluster = cluster_named(call, request["clusterName"])

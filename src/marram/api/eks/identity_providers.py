@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from marram.api.eks.lookup import check_name, cluster_named
 from marram.api.eks.permissions import on_cluster, tagging
 from marram.api.eks.tags import merged_tags
-from marram.api.eks.updates import update_shape
+from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.eks.clusters import begin_cluster_update, check_updatable
 from marram.cloud.eks.errors import invalid_parameter
@@ -40,6 +40,7 @@ def _to_associate(call: Call, request: Shape) -> Iterator[Access]:
     "AssociateIdentityProviderConfig",
     access=_to_associate,
     honours=["clusterName", "oidc", "tags"],
+    replay=SAME_UPDATE,
 )
 def associate_identity_provider_config(call: Call, request: Shape) -> Shape:
     cluster, oidc = cluster_named(call, request["clusterName"]), request["oidc"]
@@ -70,6 +71,7 @@ def associate_identity_provider_config(call: Call, request: Shape) -> Shape:
     "DisassociateIdentityProviderConfig",
     access=on_cluster,
     honours=["clusterName", "identityProviderConfig"],
+    replay=SAME_UPDATE,
 )
 def disassociate_identity_provider_config(call: Call, request: Shape) -> Shape:
     cluster, provider = _named(call, request)

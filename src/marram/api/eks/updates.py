@@ -1,8 +1,8 @@
 """The updates of a cluster, a node group or an add-on."""
 
-from marram.api.eks.lookup import addon_named, cluster_named, nodegroup_named
+from marram.api.eks.lookup import addon_named, cluster_named, nodegroup_named, still_there
 from marram.api.eks.permissions import on_updated
-from marram.api.operation import Call, Shape, operation
+from marram.api.operation import Call, Replay, Shape, operation
 from marram.cloud.eks.updates import Update, UpdateResult
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
@@ -30,6 +30,14 @@ def describe_update(call: Call, request: Shape) -> Shape:
 def list_updates(call: Call, request: Shape) -> Shape:
     updates = call.tx.all(Update, owner=_subject(call, request).key)
     return {"updateIds": [update.id for update in updates]}
+
+
+def _again(call: Call, request: Shape, id: str) -> Shape:
+    return {"update": update_shape(call.tx, still_there(call.tx.get(Update, id), "update"))}
+
+
+SAME_UPDATE = Replay(lambda result: result["update"]["id"], _again)
+"""For the retry of any operation that begins an update."""
 
 
 def update_shape(tx: Transaction, update: Update) -> Shape:

@@ -1,0 +1,95 @@
+import pytest
+
+from marram.cloud.eks.updates import Update
+from marram.controllers import cluster_updates
+from tests.support.cloud import refused
+
+AUDIT = {"clusterLogging": [{"types": ["audit"], "enabled": True}]}
+OIDC = {"identityProviderConfigName": "site", "issuerUrl": "https://id.test", "clientId": "k"}
+
+
+@pytest.fixture(autouse=True)
+def eager(monkeypatch):
+    monkeypatch.setattr(cluster_updates, "POLL_SECONDS", 0.01)
+
+
+def update(site, **changes):
+    begun = site.eks.update_cluster_config(name="demo", **changes)["update"]
+    return begun["type"], site.cluster_when("ACTIVE")
+
+
+def test_each_setting_changes_and_leaves_the_others(site):
+    site.active_cluster(logging={"clusterLogging": [{"types": ["api"], "enabled": True}]})
+    kind, cluster = update(site, logging=AUDIT)
+    assert kind == "LoggingUpdate"
+    assert cluster["logging"]["clusterLogging"][0] == {"types": ["api", "audit"], "enabled": True}
+
+    group = site.ec2.create_security_group(GroupName="g", Description="g", VpcId=site.vpc)[
+        "GroupId"
+    ]
+    assert update(site, resourcesVpcConfig={"securityGroupIds": [group]})[0] == "VpcConfigUpdate"
+    (interface,) = site.ec2.describe_network_interfaces()["NetworkInterfaces"]
+    assert group in [each["GroupId"] for each in interface["Groups"]]
+
+    private = {"endpointPublicAccess": False, "endpointPrivateAccess": True}
+    kind, cluster = update(site, resourcesVpcConfig=private)
+    assert kind == "EndpointAccessUpdate"
+    assert (
+        cluster["resourcesVpcConfig"].items() >= (private | {"securityGroupIds": [group]}).items()
+    )
+
+    for mode in ("API_AND_CONFIG_MAP", "API"):
+        _, cluster = update(site, accessConfig={"authenticationMode": mode})
+        assert cluster["accessConfig"]["authenticationMode"] == mode
+
+
+def test_deletion_protection_holds_until_it_is_lifted(site):
+    site.active_cluster(deletionProtection=True)
+    with refused("InvalidRequestException", "deletion protection"):
+        site.eks.delete_cluster(name="demo")
+    update(site, deletionProtection=False)
+    site.delete_cluster()
+
+
+def test_bad_updates_change_nothing(site):
+    site.active_cluster()
+    third = site.new_subnet(site.vpc, "10.0.9.0/24", "c")
+    before = site.cloud.records()
+    both_ways = {
+        "clusterLogging": [*AUDIT["clusterLogging"], {"types": ["audit"], "enabled": False}]
+    }
+    for changes, cause in [
+        ({}, "has none"),
+        ({"logging": AUDIT, "deletionProtection": True}, "Only one type"),
+        ({"logging": both_ways}, "both enabled and disabled"),
+        ({"deletionProtection": False}, "No changes needed"),
+        ({"accessConfig": {"authenticationMode": "API"}}, "one step at a time"),
+        ({"resourcesVpcConfig": {"endpointPublicAccess": False}}, "both be false"),
+        ({"resourcesVpcConfig": {"subnetIds": [site.subnets[1], third]}}, "must keep"),
+        ({"computeConfig": {"enabled": True}}, "computeConfig"),
+    ]:
+        with refused("InvalidParameterException", cause):
+            site.eks.update_cluster_config(name="demo", **changes)
+    for changes, cause in [
+        ({"issuerUrl": "http://id.test"}, "https"),
+        ({"clientId": "a b"}, "no spaces"),
+        ({"requiredClaims": {"a=b": "c"}}, "'='"),
+        ({"groupsPrefix": "system:"}, "system:"),
+    ]:
+        with refused("InvalidParameterException", cause):
+            site.eks.associate_identity_provider_config(clusterName="demo", oidc=OIDC | changes)
+    assert site.cloud.records() == before
+
+
+def test_an_update_lasts_while_the_api_server_is_down_and_then_fails_with_the_cause(site):
+    site.active_cluster()
+    site.kube().outage = "connection refused"
+    id = site.eks.update_cluster_config(name="demo", logging=AUDIT)["update"]["id"]
+    assert site.cluster()["status"] == "UPDATING"
+    with refused("ResourceInUseException", "UPDATING"):
+        site.eks.update_cluster_config(name="demo", deletionProtection=True)
+    site.pass_deadlines(Update)
+    site.cluster_when("ACTIVE")
+    ended = site.eks.describe_update(name="demo", updateId=id)["update"]
+    assert ended["status"] == "Failed"
+    assert "not ready" in ended["errors"][0]["errorMessage"]
