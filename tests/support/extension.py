@@ -16,7 +16,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.split("?")[0] != "/apis/tests.example/v1":
             return self.send_error(404)
-        self.answer({"kind": "APIResourceList", "groupVersion": "tests.example/v1", "resources": []})
+        self.answer({"kind": "APIResourceList", "groupVersion": "tests.example/v1"})
 
     def do_POST(self):
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
