@@ -5,6 +5,7 @@ from marram.cloud.eks.access import AccessEntry
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
+from marram.controllers.aws_auth import auth_map_mirror, node_role_mapping
 from marram.controllers.kube_clients import KubeClients
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -13,7 +14,9 @@ def access_reconcilers(database: Database, clients: KubeClients) -> list[Reconci
     return [
         Reconciler(
             "node-access", AccessEntry, lambda id: database.transact(lambda tx: _expire(tx, id))
-        )
+        ),
+        auth_map_mirror(database, clients),
+        node_role_mapping(database, clients),
     ]
 
 

@@ -1,15 +1,18 @@
 """Connects each API server to IAM: whose token this is, and whether an access policy allows it."""
 
 import hmac
+import json
 import re
 
 import msgspec
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
-from marram.cloud.eks.access import Action, entry_for, username_of
-from marram.cloud.eks.logins import LoginRefused, log_in
-from marram.cloud.eks.records import Cluster, ClusterKeys
+from marram.cloud.eks.access import entry_for
+from marram.cloud.eks.access_policies import Action
+from marram.cloud.eks.logins import LoginRefused, filled, log_in
+from marram.cloud.eks.records import Cluster, ClusterKeys, authenticator_blob
+from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.kube.objects import Object
 from marram.web.http import Request, Response
@@ -52,36 +55,37 @@ class Webhooks:
             cluster and keys and hmac.compare_digest(shown, f"Bearer {keys.webhook_token}".encode())
         ):
             return Response(401, b"Only the cluster's API server may ask.")
-        review = _review_token if path[2] == "authenticate" else _review_access
+        review = self._review_token if path[2] == "authenticate" else _review_access
         try:
             answer = review(tx, cluster, request.body)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return Response(400, f"The review is malformed: {error}".encode())
         return Response(200, msgspec.json.encode(answer), "application/json")
 
+    def _review_token(self, tx: Transaction, cluster: Cluster, body: bytes) -> Object:
+        token = msgspec.json.decode(body, type=_TokenReview).spec.token
+        answer = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview"}
+        try:
+            login = log_in(tx, cluster, token)
+        except LoginRefused as refusal:
+            self._log(cluster, "warning", "access denied", error=str(refusal))
+            return answer | {"status": {"authenticated": False, "error": str(refusal)}}
+        caller = login.caller
+        user = {
+            "username": login.username,
+            "uid": f"aws-iam-authenticator:{caller.account}:{caller.principal_id}",
+            "groups": login.groups,
+        }
+        self._log(cluster, "info", "access granted", arn=caller.arn, **user)
+        extra = {key: [value] for key, value in login.facts.items()}
+        return answer | {"status": {"authenticated": True, "user": user | {"extra": extra}}}
 
-def _review_token(tx: Transaction, cluster: Cluster, body: bytes) -> Object:
-    token = msgspec.json.decode(body, type=_TokenReview).spec.token
-    answer = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview"}
-    try:
-        login = log_in(tx, cluster, token)
-    except LoginRefused as refusal:
-        return answer | {"status": {"authenticated": False, "error": str(refusal)}}
-    caller = login.caller
-    extra = {
-        "arn": caller.arn,
-        "canonicalArn": caller.principal_arn,
-        "principalId": caller.principal_id,
-        "accessKeyId": caller.access_key_id,
-        "sessionName": caller.session_name or "",
-    }
-    user = {
-        "username": login.username,
-        "uid": f"aws-iam-authenticator:{caller.account}:{caller.principal_id}",
-        "groups": login.entry.groups,
-        "extra": {key: [value] for key, value in extra.items()},
-    }
-    return answer | {"status": {"authenticated": True, "user": user}}
+    def _log(self, cluster: Cluster, level: str, message: str, /, **more: object) -> None:
+        if "authenticator" in cluster.log_types:
+            fields = {"time": f"{now():%Y-%m-%dT%H:%M:%SZ}", "level": level, "msg": message, **more}
+            line = " ".join(f"{name}={json.dumps(value)}" for name, value in fields.items())
+            with self._blobs.path(authenticator_blob(cluster.id)).open("a") as log:
+                log.write(line + "\n")
 
 
 def _review_access(tx: Transaction, cluster: Cluster, body: bytes) -> Object:
@@ -97,9 +101,9 @@ def _review_access(tx: Transaction, cluster: Cluster, body: bytes) -> Object:
 
 def _allowing_policy(tx: Transaction, cluster: Cluster, spec: _AccessSpec) -> str | None:
     # An impersonated user has no `extra`, or one that does not go with its name.
-    entry = entry_for(tx, cluster, "".join(spec.extra.get("principalId", ())))
-    session_name = "".join(spec.extra.get("sessionName", ()))
+    facts = {key: "".join(values) for key, values in spec.extra.items()}
+    entry = entry_for(tx, cluster, facts.get("principalId", ""))
     action = spec.resource_attributes or spec.non_resource_attributes
-    if entry is None or action is None or spec.user != username_of(entry, session_name, None):
+    if entry is None or action is None or spec.user != filled(entry.username, facts):
         return None
     return next((policy.arn for policy in entry.policies if policy.allows(action)), None)

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from marram.cloud.ec2.records import NetworkInterface
-from marram.cloud.eks.access import CLUSTER_ADMIN_POLICY, AccessEntry, AssociatedPolicy
+from marram.cloud.eks.access import AccessEntry, AssociatedPolicy
+from marram.cloud.eks.access_policies import CLUSTER_ADMIN_POLICY
 from marram.cloud.eks.records import Cluster, ClusterKeys
 from marram.cloud.iam import authentication
 from marram.cloud.iam.records import Role
