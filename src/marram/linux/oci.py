@@ -55,12 +55,16 @@ def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
             {"allow": spec.privileged, "access": "rwm", **TUN_DEVICE},
         ],
     }
+    annotations = {GENERATION: spec.generation}
     if spec.memory_mib:
-        resources["memory"] = {"limit": spec.memory_mib * 1024 * 1024}
+        # `swap` counts memory and swap together, so the host's swap cannot stretch the limit.
+        resources["memory"] = dict.fromkeys(("limit", "swap"), spec.memory_mib * 1024 * 1024)
+        # runc does not tell systemd of a swap limit of zero, and a daemon-reload would lift it.
+        annotations["org.systemd.property.MemorySwapMax"] = "uint64 0"
     return {
         "ociVersion": "1.0.2",
         "hostname": spec.hostname,
-        "annotations": {GENERATION: spec.generation},
+        "annotations": annotations,
         "root": {"path": "root", "readonly": not spec.privileged},
         "process": _process(spec),
         "mounts": _mounts(spec),
