@@ -58,7 +58,8 @@ def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
     annotations = {GENERATION: spec.generation}
     if spec.memory_mib:
         # `swap` counts memory and swap together, so the host's swap cannot stretch the limit.
-        resources["memory"] = dict.fromkeys(("limit", "swap"), spec.memory_mib * 1024 * 1024)
+        limits = ("limit", "swap") if _accounts_for_swap() else ("limit",)
+        resources["memory"] = dict.fromkeys(limits, spec.memory_mib * 1024 * 1024)
         # runc does not tell systemd of a swap limit of zero, and a daemon-reload would lift it.
         annotations["org.systemd.property.MemorySwapMax"] = "uint64 0"
     return {
@@ -78,6 +79,12 @@ def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
             ],
         },
     }
+
+
+def _accounts_for_swap() -> bool:
+    """On cgroup v1 that is a boot option, and without it runc refuses a swap limit."""
+    v1 = Path("/sys/fs/cgroup/memory")
+    return not v1.exists() or (v1 / "memory.memsw.limit_in_bytes").exists()
 
 
 def _process(spec: Spec) -> dict[str, Any]:
