@@ -140,11 +140,6 @@ def test_a_trust_policy_is_checked_and_reads_back(cloud, iam):
     assert role["AssumeRolePolicyDocument"] == json.loads(document)
 
 
-def test_a_boundary_is_refused_by_name(iam):
-    with refused("ValidationError", "PermissionsBoundary"):
-        new_role(iam, "web", PermissionsBoundary="arn:aws:iam::aws:policy/IAMReadOnlyAccess")
-
-
 def test_a_role_is_not_deleted_while_it_is_in_a_profile_or_has_a_policy(iam):
     role = {"RoleName": "web"}
     profile = {"InstanceProfileName": "servers"}

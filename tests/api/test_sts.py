@@ -185,13 +185,6 @@ def test_a_sealed_token_opens_only_for_its_purpose(cloud):
     assert cloud.read(lambda tx: unseal(tx, "another", token)) is None
 
 
-def test_session_policies_and_tags_are_refused_by_name(iam, assume):
-    role = new_role(iam, "web", trust(ACCOUNT))
-    for member, value in ("Policy", policy(deny())), ("Tags", tags(a="b")):
-        with refused("ValidationError", member):
-            assume(role, **{member: value})
-
-
 def test_trust_in_a_service_can_be_limited_to_the_account(cloud, iam):
     def trusts_eks(account):
         condition = {"StringEquals": {"aws:SourceAccount": account}}

@@ -11,6 +11,7 @@ from marram.api.paging import page
 from marram.cloud.iam.authorization import authorize
 from marram.wire.constraints import check_constraints
 from marram.wire.errors import AwsError
+from marram.wire.model import signing_name
 
 
 def load_operations() -> None:
@@ -35,5 +36,5 @@ def dispatch(call: Call, service: str, name: str, request: Shape) -> Shape:
 
 def _authorize(operation: Operation, call: Call, request: Shape) -> None:
     for access in operation.access(call, request):
-        action = access.action or f"{operation.service}:{operation.name}"
+        action = access.action or f"{signing_name(operation.service)}:{operation.name}"
         authorize(call.tx, call.caller, action, access.resource, {**call.context, **access.context})

@@ -73,6 +73,7 @@ class Operation:
     defaults: Mapping[str, object]
     page_key: str | Callable[[Any], str] | None
     replay: Replay | None
+    unsigned: bool = False
 
     @property
     def model(self) -> OperationModel:
@@ -96,6 +97,7 @@ def operation(
     defaults: Mapping[str, object] | None = None,
     page_key: str | Callable[[Any], str] | None = None,
     replay: Replay | None = None,
+    unsigned: bool = False,
 ) -> Callable[[H], H]:
     """Register a handler. It is synchronous, changes only `call.tx`, and may be run again.
 
@@ -109,6 +111,8 @@ def operation(
 
     A paged operation returns its whole list. `page_key` is the member of an item, or a function of
     one, that is unique and orders the pages; a list of strings needs none.
+
+    An `unsigned` operation also takes requests with no signature, whose caller is `ANONYMOUS`.
     """
 
     def register(handler: H) -> H:
@@ -122,6 +126,7 @@ def operation(
             defaults or {},
             page_key,
             replay,
+            unsigned,
         )
         return handler
 

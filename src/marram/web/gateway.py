@@ -1,6 +1,7 @@
 """Every AWS service at one address. A request's credential scope names its service and region."""
 
 import uuid
+from contextlib import suppress
 
 import structlog
 
@@ -9,6 +10,8 @@ from marram.api.operation import OPERATIONS, Call
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.iam.authentication import authenticate
+from marram.cloud.iam.callers import ANONYMOUS
+from marram.cloud.installation import installation_of
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
@@ -16,9 +19,9 @@ from marram.store.interface import StoreError, TooLarge
 from marram.web.http import Request, Response
 from marram.wire.codec import Reply, read_request, write_result
 from marram.wire.errors import AwsError
-from marram.wire.model import service_model
+from marram.wire.model import service_model, signing_name
 from marram.wire.refusals import apparent_protocol, write_error
-from marram.wire.sigv4 import claimed_service
+from marram.wire.sigv4 import claimed_service, form_pairs
 
 HEALTH_PATH = "/marram/health"
 
@@ -28,7 +31,8 @@ log = structlog.get_logger()
 class Gateway:
     def __init__(self, database: Database, cache: Cache, blobs: Blobs) -> None:
         load_operations()
-        self._services = {service for service, _ in OPERATIONS}
+        self._services = {signing_name(service): service for service, _ in OPERATIONS}
+        self._unsigned = {name: service for (service, name), o in OPERATIONS.items() if o.unsigned}
         self._database = database
         self._cache = cache
         self._blobs = blobs
@@ -38,6 +42,9 @@ class Gateway:
             return Response(200, b"ok\n")
         request_id = str(uuid.uuid4())
         try:
+            claimed = claimed_service(request)
+            if claimed and claimed not in self._services:
+                return await self._forward(request, claimed)
             reply = await self._database.transact(lambda tx: self._answer(tx, request, request_id))
         except Exception as error:
             reply = self._refuse(request, _as_aws_error(error, request_id), request_id)
@@ -49,25 +56,54 @@ class Gateway:
         return _response(self._refuse(request, error, str(uuid.uuid4())))
 
     def _answer(self, tx: Transaction, request: Request, request_id: str) -> Reply:
-        service = claimed_service(request)
-        # This comes before authentication because S3 signs by other rules.
-        if service and service not in self._services:
-            known = ", ".join(sorted(self._services))
-            message = f"Marram does not implement the service {service}. It has {known}."
-            raise AwsError("UnsupportedOperation", message)
-        caller, signature = authenticate(tx, request)
-        model = service_model(signature.service)
+        if service := self._unsigned_service(request):
+            caller, region = ANONYMOUS, installation_of(tx).region
+        else:
+            caller, signature = authenticate(tx, request)
+            service, region = self._services[signature.service], signature.region
+        model = service_model(service)
         operation, parameters = read_request(model, request)
-        context = _global_context(request, signature.region)
-        call = Call(tx, caller, signature.region, self._cache, self._blobs, context)
+        call = Call(tx, caller, region, self._cache, self._blobs, _global_context(request, region))
         result = dispatch(call, model.name, operation.name, parameters)
         # Written before the commit, so that a result which cannot be sent changes nothing.
         return write_result(model, operation, result, request_id)
 
+    def _unsigned_service(self, request: Request) -> str | None:
+        """For a request with no credential scope, the service whose action needs none."""
+        if claimed_service(request) is None:
+            with suppress(AwsError):
+                pairs = form_pairs(request.query) + form_pairs(request.body)
+                return self._unsigned.get(dict(pairs).get("Action", ""))
+        return None
+
+    async def _forward(self, request: Request, service: str) -> Response:
+        tx = self._database.read()
+        installation = installation_of(tx)
+        if service not in installation.emulators:
+            raise AwsError(
+                "UnsupportedOperation",
+                f"Marram does not implement the service {service}. It has "
+                f"{', '.join(sorted(self._services))}. docs/api.md says how to forward other "
+                "services to an emulator.",
+            )
+        caller, _ = authenticate(tx, request)
+        if caller.account != installation.account:
+            raise AwsError(
+                "AccessDenied",
+                f"Only the operator's account may call {service}, because the emulator that "
+                "answers for it cannot keep accounts apart.",
+                403,
+            )
+        # httpx is slow to import, and most installations never need it here.
+        from marram.web.forwarding import forward
+
+        return await forward(request, service, installation.emulators[service])
+
     def _refuse(self, request: Request, error: AwsError, request_id: str) -> Reply:
-        service = claimed_service(request)
-        if service is None or service not in self._services:
-            return write_error(apparent_protocol(request, service), error, request_id)
+        claimed = claimed_service(request)
+        service = self._services.get(claimed) if claimed else self._unsigned_service(request)
+        if service is None:
+            return write_error(apparent_protocol(request, claimed), error, request_id)
         model = service_model(service)
         return write_error(model.metadata.protocol, error, request_id, model)
 

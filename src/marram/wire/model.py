@@ -11,6 +11,9 @@ from importlib.resources import files
 
 import msgspec
 
+SIGNING_NAMES = {"elbv2": "elasticloadbalancing"}
+"""Where they are not botocore's names. The models have them too, but are slow to load."""
+
 
 class Failure(msgspec.Struct, rename="camel"):
     code: str | None = None
@@ -102,6 +105,11 @@ class _ServiceFile(msgspec.Struct):
 
 class _PaginatorFile(msgspec.Struct):
     pagination: dict[str, Paginator]
+
+
+def signing_name(service: str) -> str:
+    """What stands for a service in a credential scope, and before the colon in an IAM action."""
+    return SIGNING_NAMES.get(service, service)
 
 
 @cache

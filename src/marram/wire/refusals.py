@@ -57,7 +57,12 @@ CODES: dict[str, dict[str, tuple[str, int]]] = {
     "json": _json_codes("ValidationException", 400),
     "rest-json": _json_codes("InvalidParameterException", 403)
     | {"InvalidAction": ("UnknownOperationException", 404)},
-    "rest-xml": {"UnsupportedOperation": ("NotImplemented", 400)},
+    "rest-xml": {
+        "UnsupportedOperation": ("NotImplemented", 400),
+        "InvalidClientTokenId": ("InvalidAccessKeyId", 403),
+        "RequestExpired": ("AccessDenied", 403),
+        "RequestEntityTooLarge": ("EntityTooLarge", 400),
+    },
 }
 
 

@@ -1,4 +1,6 @@
-"""Signature Version 4, in headers and in presigned URLs. The body is always part of it.
+"""Signature Version 4, in headers and in presigned URLs.
+
+The body is always part of it, except under S3's own rules, which serve only for forwarding.
 
 Nodes import this module, so it needs only the standard library.
 """
@@ -209,20 +211,29 @@ def _scope(stamp: str, region: str, service: str) -> str:
 
 def _sign(request: HttpRequest, names: Sequence[str], stamp: str, scope: str, secret: str) -> str:
     query = (pair for pair in form_pairs(request.query) if pair[0] != "X-Amz-Signature")
+    is_s3 = scope.split("/")[2] == "s3"
     canonical = [
         request.method,
-        _canonical_path(request.path),
+        request.path if is_s3 else _canonical_path(request.path),
         _canonical_query(query),
         *(f"{name}:{' '.join(request.headers.get(name, '').split())}" for name in names),
         "",
         ";".join(names),
-        hashlib.sha256(request.body).hexdigest(),
+        _s3_payload(request) if is_s3 else hashlib.sha256(request.body).hexdigest(),
     ]
     hashed = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
     key = f"AWS4{secret}".encode()
     for step in [*scope.split("/"), f"{ALGORITHM}\n{stamp}\n{scope}\n{hashed}"]:
         key = hmac.digest(key, step.encode(), "sha256")
     return key.hex()
+
+
+def _s3_payload(request: HttpRequest) -> str:
+    """What stands for the body: its hash, or a word that leaves it unsigned or signed in chunks."""
+    claimed = request.headers.get("x-amz-content-sha256", "UNSIGNED-PAYLOAD")
+    if claimed == "UNSIGNED-PAYLOAD" or claimed.startswith("STREAMING-"):
+        return claimed
+    return hashlib.sha256(request.body).hexdigest()
 
 
 def _canonical_path(path: str) -> str:

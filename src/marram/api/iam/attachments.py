@@ -1,4 +1,4 @@
-"""Attaching managed policies to users and roles."""
+"""Attaching managed policies to users, roles and groups."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ def _declare(subject: Subject[Any]) -> None:
 
     @operation("iam", f"Attach{title}Policy", access=access, honours=[member, "PolicyArn"])
     def attach(call: Call, request: Request) -> Shape:
-        identity, policy = subject.get(call, request), POLICY.get(call, request)
+        identity, policy = subject.get_to_change(call, request), POLICY.get_to_attach(call, request)
         arns = tuple(dict.fromkeys([*identity.policy_arns, policy.arn]))
         if len(arns) > MAX_ATTACHED_POLICIES:
             raise AwsError(
@@ -34,7 +34,7 @@ def _declare(subject: Subject[Any]) -> None:
 
     @operation("iam", f"Detach{title}Policy", access=access, honours=[member, "PolicyArn"])
     def detach(call: Call, request: Request) -> Shape:
-        identity, policy = subject.get(call, request), POLICY.get(call, request)
+        identity, policy = subject.get_to_change(call, request), POLICY.get(call, request)
         if policy.arn not in identity.policy_arns:
             raise AwsError(
                 "NoSuchEntity",

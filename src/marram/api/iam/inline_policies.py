@@ -1,10 +1,10 @@
-"""Inline policies of users and roles."""
+"""Inline policies of users, roles and groups."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from marram.api.iam.shapes import encoded
-from marram.api.iam.subjects import ROLE, USER, Request, Subject
+from marram.api.iam.subjects import GROUP, ROLE, USER, Request, Subject
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.iam.policy.documents import check_size, parse_policy
 from marram.cloud.iam.records import Identity
@@ -18,7 +18,7 @@ def _declare(subject: Subject[Any], max_total_size: int) -> None:
         "iam", f"Put{title}Policy", access=access, honours=[member, "PolicyName", "PolicyDocument"]
     )
     def put(call: Call, request: Request) -> Shape:
-        identity = subject.get(call, request)
+        identity = subject.get_to_change(call, request)
         name, document = request["PolicyName"], request["PolicyDocument"]
         policies = _without(identity.inline_policies, name) | {name: document}
         what = f"The inline policies of the {identity.noun()} {identity.name}"
@@ -40,7 +40,7 @@ def _declare(subject: Subject[Any], max_total_size: int) -> None:
 
     @operation("iam", f"Delete{title}Policy", access=access, honours=[member, "PolicyName"])
     def delete(call: Call, request: Request) -> Shape:
-        identity = subject.get(call, request)
+        identity = subject.get_to_change(call, request)
         name = _stored_name(identity, request["PolicyName"])
         call.tx.update(identity, inline_policies=_without(identity.inline_policies, name))
         return {}
@@ -60,4 +60,5 @@ def _stored_name(identity: Identity, name: str) -> str:
 
 
 _declare(USER, max_total_size=2048)
+_declare(GROUP, max_total_size=5120)
 _declare(ROLE, max_total_size=10240)

@@ -58,7 +58,7 @@ def _adding_access(call: Call, request: Request) -> list[Access]:
 
 @operation("iam", "AddRoleToInstanceProfile", access=_adding_access, honours=[NAME, "RoleName"])
 def add_role_to_instance_profile(call: Call, request: Request) -> Shape:
-    profile, role = _unowned(call, request, "UnmodifiableEntity"), ROLE.get(call, request)
+    profile, role = _unowned(call, request, "UnmodifiableEntity"), ROLE.get_to_change(call, request)
     if held := _roles(call, profile):
         raise AwsError(
             "LimitExceeded",

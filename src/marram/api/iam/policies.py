@@ -1,15 +1,12 @@
-"""Managed policies and their versions."""
+"""Managed policies."""
 
 from marram.api.iam.deletion import delete_unless
-from marram.api.iam.shapes import encoded, with_tags
-from marram.api.iam.subjects import IDENTITIES, POLICY, Request, on_path
+from marram.api.iam.policy_versions import new_version
+from marram.api.iam.shapes import with_tags
+from marram.api.iam.subjects import ACTORS, IDENTITIES, POLICY, Request, on_path
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.iam.aws_managed import AWS_MANAGED
-from marram.cloud.iam.policy.documents import check_size, parse_policy
-from marram.cloud.iam.records import Identity, Policy, PolicyVersion
-from marram.wire.errors import AwsError
-
-MAX_POLICY_SIZE = 6144
+from marram.cloud.iam.records import Identity, Policy
 
 
 @operation(
@@ -19,10 +16,7 @@ MAX_POLICY_SIZE = 6144
     honours=["PolicyName", "Path", "PolicyDocument", "Description", "Tags"],
 )
 def create_policy(call: Call, request: Request) -> Shape:
-    document = request["PolicyDocument"]
-    check_size(document, MAX_POLICY_SIZE, f"The policy {request['PolicyName']}")
-    parse_policy(document)
-    versions = {"v1": PolicyVersion(document=document)}
+    versions = {"v1": new_version(request["PolicyName"], request["PolicyDocument"])}
     policy = POLICY.create(call, request, versions=versions, description=request.get("Description"))
     return _answer(call, policy)
 
@@ -55,7 +49,8 @@ def delete_policy(call: Call, request: Request) -> Shape:
         call,
         policy,
         {
-            "detach it": [f"{holder.noun()} {holder.name}" for holder in _holders(call, policy)],
+            "detach it": _named(_holders(call, policy)),
+            "stop using it as a boundary": _named(_bounded(call, policy)),
             "delete its other versions": [
                 v for v in policy.versions if v != policy.default_version
             ],
@@ -63,33 +58,16 @@ def delete_policy(call: Call, request: Request) -> Shape:
     )
 
 
-@operation("iam", "GetPolicyVersion", access=POLICY.access, honours=["PolicyArn", "VersionId"])
-def get_policy_version(call: Call, request: Request) -> Shape:
-    policy, version_id = POLICY.get(call, request), request["VersionId"]
-    if version_id not in policy.versions:
-        raise AwsError("NoSuchEntity", f"Policy {policy.arn} has no version {version_id}.")
-    document = encoded(policy.versions[version_id].document)
-    return {"PolicyVersion": _version_shape(policy, version_id) | {"Document": document}}
-
-
-@operation(
-    "iam", "ListPolicyVersions", access=POLICY.access, honours=["PolicyArn"], page_key="VersionId"
-)
-def list_policy_versions(call: Call, request: Request) -> Shape:
-    policy = POLICY.get(call, request)
-    return {"Versions": [_version_shape(policy, version_id) for version_id in policy.versions]}
-
-
 @operation(
     "iam",
     "ListEntitiesForPolicy",
     access=POLICY.access,
     honours=["PolicyArn", "EntityFilter", "PathPrefix", "PolicyUsageFilter"],
-    page_key=lambda item: str(item.get("UserId") or item["RoleId"]),
+    page_key=lambda item: str(item.get("UserId") or item.get("RoleId") or item["GroupId"]),
 )
 def list_entities_for_policy(call: Call, request: Request) -> Shape:
     holders = _holders_asked_for(call, POLICY.get(call, request), request)
-    answer: Shape = {"PolicyGroups": []}
+    answer: Shape = {}
     for subject in IDENTITIES:
         wanted = request.get("EntityFilter", subject.title) == subject.title
         answer[f"Policy{subject.title}s"] = [
@@ -100,6 +78,10 @@ def list_entities_for_policy(call: Call, request: Request) -> Shape:
     return answer
 
 
+def _named(identities: list[Identity]) -> list[str]:
+    return [f"{identity.noun()} {identity.name}" for identity in identities]
+
+
 def _holders(call: Call, policy: Policy) -> list[Identity]:
     return [
         identity
@@ -108,29 +90,35 @@ def _holders(call: Call, policy: Policy) -> list[Identity]:
     ]
 
 
+def _bounded(call: Call, policy: Policy) -> list[Identity]:
+    return [
+        actor
+        for subject in ACTORS
+        for actor in call.tx.all(subject.kind, account=call.account, boundary_arn=policy.arn)
+    ]
+
+
 def _holders_asked_for(call: Call, policy: Policy, request: Request) -> list[Identity]:
-    """Those that use a policy in the way that a request asks about. None has a boundary."""
-    as_boundary = request.get("PolicyUsageFilter") == "PermissionsBoundary"
-    return [] if as_boundary else _holders(call, policy)
+    """Those that use a policy in the way that a request asks about, or else in either way."""
+    match request.get("PolicyUsageFilter"):
+        case "PermissionsPolicy":
+            return _holders(call, policy)
+        case "PermissionsBoundary":
+            return _bounded(call, policy)
+    return list(
+        {each.id: each for each in _holders(call, policy) + _bounded(call, policy)}.values()
+    )
 
 
 def _shape(call: Call, policy: Policy) -> Shape:
     return POLICY.summary(policy) | {
         "DefaultVersionId": policy.default_version,
         "AttachmentCount": len(_holders(call, policy)),
-        "PermissionsBoundaryUsageCount": 0,
-        "IsAttachable": True,
+        "PermissionsBoundaryUsageCount": len(_bounded(call, policy)),
+        "IsAttachable": not policy.is_linked,
         "UpdateDate": max(version.created for version in policy.versions.values()),
     }
 
 
 def _answer(call: Call, policy: Policy) -> Shape:
     return {"Policy": with_tags(_shape(call, policy) | {"Description": policy.description}, policy)}
-
-
-def _version_shape(policy: Policy, version_id: str) -> Shape:
-    return {
-        "VersionId": version_id,
-        "IsDefaultVersion": version_id == policy.default_version,
-        "CreateDate": policy.versions[version_id].created,
-    }

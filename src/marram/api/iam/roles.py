@@ -1,5 +1,6 @@
 """Roles."""
 
+from marram.api.iam.boundaries import requested_boundary, with_boundary
 from marram.api.iam.deletion import delete_unless, policies_held_by
 from marram.api.iam.shapes import encoded, with_tags
 from marram.api.iam.subjects import ROLE, Request
@@ -18,6 +19,7 @@ from marram.cloud.iam.trust import shown_trust_policy, stored_trust_policy
         "AssumeRolePolicyDocument",
         "Description",
         "MaxSessionDuration",
+        "PermissionsBoundary",
         "Tags",
     ],
 )
@@ -28,15 +30,16 @@ def create_role(call: Call, request: Request) -> Shape:
         trust_policy=stored_trust_policy(
             call.tx, call.account, request["AssumeRolePolicyDocument"]
         ),
+        boundary_arn=requested_boundary(call, request),
         description=request.get("Description"),
         max_session_seconds=request.get("MaxSessionDuration", DEFAULT_SESSION_SECONDS),
     )
-    return _answer(call, role)
+    return role_answer(call, role)
 
 
 @operation("iam", "GetRole", access=ROLE.access, honours=["RoleName"])
 def get_role(call: Call, request: Request) -> Shape:
-    return _answer(call, ROLE.get(call, request))
+    return role_answer(call, ROLE.get(call, request))
 
 
 @operation(
@@ -49,7 +52,7 @@ def list_roles(call: Call, request: Request) -> Shape:
 @operation("iam", "UpdateRoleDescription", access=ROLE.access, honours=["RoleName", "Description"])
 def update_role_description(call: Call, request: Request) -> Shape:
     role = call.tx.update(ROLE.get(call, request), description=request["Description"])
-    return _answer(call, role)
+    return role_answer(call, role)
 
 
 @operation(
@@ -60,6 +63,8 @@ def update_role_description(call: Call, request: Request) -> Shape:
 )
 def update_role(call: Call, request: Request) -> Shape:
     role = ROLE.get(call, request)
+    if request.get("MaxSessionDuration", role.max_session_seconds) != role.max_session_seconds:
+        role = ROLE.get_to_change(call, request)
     call.tx.update(
         role,
         description=request.get("Description", role.description),
@@ -72,7 +77,7 @@ def update_role(call: Call, request: Request) -> Shape:
     "iam", "UpdateAssumeRolePolicy", access=ROLE.access, honours=["RoleName", "PolicyDocument"]
 )
 def update_assume_role_policy(call: Call, request: Request) -> Shape:
-    role = ROLE.get(call, request)
+    role = ROLE.get_to_change(call, request)
     trust_policy = stored_trust_policy(call.tx, call.account, request["PolicyDocument"])
     call.tx.update(role, trust_policy=trust_policy)
     return {}
@@ -80,7 +85,7 @@ def update_assume_role_policy(call: Call, request: Request) -> Shape:
 
 @operation("iam", "DeleteRole", access=ROLE.access, honours=["RoleName"])
 def delete_role(call: Call, request: Request) -> Shape:
-    role = ROLE.get(call, request)
+    role = ROLE.get_to_change(call, request)
     profiles = [profile.name for profile in call.tx.all(InstanceProfile, role_id=role.id)]
     return delete_unless(
         call, role, {"remove it from its instance profiles": profiles, **policies_held_by(role)}
@@ -95,5 +100,5 @@ def role_shape(call: Call, role: Role) -> Shape:
     }
 
 
-def _answer(call: Call, role: Role) -> Shape:
-    return {"Role": with_tags(role_shape(call, role), role)}
+def role_answer(call: Call, role: Role) -> Shape:
+    return {"Role": with_tags(with_boundary(role_shape(call, role), role), role)}

@@ -1,10 +1,11 @@
-"""Tags of users, roles, instance profiles and policies."""
+"""Tags of users, roles, instance profiles, policies and OIDC providers."""
 
 from typing import Any
 
 from marram.api.iam.shapes import tag_shapes
 from marram.api.iam.subjects import (
     INSTANCE_PROFILE,
+    OIDC_PROVIDER,
     POLICY,
     ROLE,
     USER,
@@ -21,13 +22,13 @@ def _declare(subject: Subject[Any]) -> None:
 
     @operation("iam", f"Tag{title}", access=access, honours=[member, "Tags"])
     def tag(call: Call, request: Request) -> Shape:
-        entity = subject.get_to_change(call, request)
+        entity = subject.get_to_tag(call, request)
         call.tx.update(entity, tags=tagged(subject.kind, entity.tags, tag_pairs(request)))
         return {}
 
     @operation("iam", f"Untag{title}", access=access, honours=[member, "TagKeys"])
     def untag(call: Call, request: Request) -> Shape:
-        entity = subject.get_to_change(call, request)
+        entity = subject.get_to_tag(call, request)
         call.tx.update(entity, tags=untagged(subject.kind, entity.tags, request.get("TagKeys", ())))
         return {}
 
@@ -36,5 +37,5 @@ def _declare(subject: Subject[Any]) -> None:
         return {"Tags": tag_shapes(subject.get(call, request))}
 
 
-for subject in USER, ROLE, INSTANCE_PROFILE, POLICY:
+for subject in USER, ROLE, INSTANCE_PROFILE, POLICY, OIDC_PROVIDER:
     _declare(subject)

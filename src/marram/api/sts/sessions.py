@@ -1,21 +1,29 @@
 """Who the caller is, and becoming a role."""
 
+import re
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.iam.authorization import authorize_assuming, untrusted
-from marram.cloud.iam.callers import Caller
+from marram.api.sts.session_limits import SessionTags, packed_percentage, read_policies, read_tags
+from marram.cloud.iam.authorization import (
+    authorize_assuming,
+    trusts_web_identity,
+    untrusted,
+    untrusted_web_identity,
+)
+from marram.cloud.iam.callers import WebIdentity
+from marram.cloud.iam.policy.variables import Context
 from marram.cloud.iam.records import DEFAULT_SESSION_SECONDS, Role
 from marram.cloud.iam.roles import role_by_arn
 from marram.cloud.iam.sessions import issue_session
 from marram.cloud.iam.tagging import resource_conditions
-from marram.wire.errors import AwsError
-
-if TYPE_CHECKING:
-    from types_boto3_sts.type_defs import AssumeRoleRequestTypeDef
+from marram.cloud.iam.web_identity import verify_web_identity
+from marram.cloud.tags import tag_conditions
+from marram.wire.errors import AwsError, shown
 
 MAX_CHAINED_SECONDS = 3600
+ROLE_ARN = re.compile(r"arn:aws:iam::([0-9]{12}):role/.+")
+SESSION_MEMBERS = ["RoleArn", "RoleSessionName", "DurationSeconds", "Policy", "PolicyArns"]
 
 
 def _no_permission(call: Call, request: object) -> list[Access]:
@@ -32,23 +40,75 @@ def get_caller_identity(call: Call, request: object) -> Shape:
     "AssumeRole",
     # The trust policy decides whether the caller needs a permission of its own.
     access=_no_permission,
-    honours=["RoleArn", "RoleSessionName", "DurationSeconds", "ExternalId"],
+    honours=[*SESSION_MEMBERS, "ExternalId", "Tags", "TransitiveTagKeys"],
 )
-def assume_role(call: Call, request: "AssumeRoleRequestTypeDef") -> Shape:
+def assume_role(call: Call, request: Shape) -> Shape:
+    tags = read_tags(call.caller, request)
     role = role_by_arn(call.tx, request["RoleArn"])
     if role is None:
         raise untrusted(call.caller, request["RoleArn"])
-    name = request["RoleSessionName"]
     context = {
-        **call.context,
-        **resource_conditions(role),
-        "sts:RoleSessionName": [name],
+        **_context(call, role, request),
+        **tag_conditions(tags.values, None),
+        "sts:TransitiveTagKeys": tags.transitive_keys,
         "sts:ExternalId": [request["ExternalId"]] if "ExternalId" in request else [],
     }
     authorize_assuming(call.tx, call.caller, role, context)
-    seconds = request.get("DurationSeconds", DEFAULT_SESSION_SECONDS)
-    _check_duration(call.caller, role, seconds)
-    session = issue_session(call.tx, role, name, timedelta(seconds=seconds))
+    if tags.values:
+        authorize_assuming(call.tx, call.caller, role, context, "sts:TagSession")
+    if call.caller.session_name:
+        limit = "the 1 hour session limit for roles assumed by role chaining"
+        _check_duration(request, MAX_CHAINED_SECONDS, limit)
+    return _new_session(call, role, request, tags)
+
+
+@operation(
+    "sts",
+    "AssumeRoleWithWebIdentity",
+    access=_no_permission,
+    honours=[*SESSION_MEMBERS, "WebIdentityToken"],
+    unsigned=True,
+)
+def assume_role_with_web_identity(call: Call, request: Shape) -> Shape:
+    arn = ROLE_ARN.fullmatch(request["RoleArn"])
+    if arn is None:
+        raise AwsError("ValidationError", f"{shown(request['RoleArn'])} is not the ARN of a role.")
+    if "RoleSessionName" not in request:
+        message = "The request must contain the parameter RoleSessionName."
+        raise AwsError("MissingParameter", message)
+    identity = verify_web_identity(call.tx, arn[1], request["WebIdentityToken"])
+    role = role_by_arn(call.tx, arn[0])
+    if role is None or not trusts_web_identity(role, identity, _context(call, role, request)):
+        raise untrusted_web_identity(identity, arn[0])
+    return _new_session(call, role, request, SessionTags({}), identity) | {
+        "SubjectFromWebIdentityToken": identity.subject,
+        "Audience": identity.audience,
+        "Provider": identity.provider_arn,
+    }
+
+
+def _context(call: Call, role: Role, request: Shape) -> Context:
+    name = request["RoleSessionName"]
+    return {**call.context, **resource_conditions(role), "sts:RoleSessionName": [name]}
+
+
+def _new_session(
+    call: Call, role: Role, request: Shape, tags: SessionTags, identity: WebIdentity | None = None
+) -> Shape:
+    name, longest = request["RoleSessionName"], role.max_session_seconds
+    _check_duration(request, longest, f"the MaxSessionDuration of the role {role.name}, {longest}")
+    policies = read_policies(call, role, request)
+    packed = packed_percentage(policies, tags)
+    session = issue_session(
+        call.tx,
+        role,
+        name,
+        timedelta(seconds=request.get("DurationSeconds", DEFAULT_SESSION_SECONDS)),
+        tags=tags.values,
+        transitive_keys=tags.transitive_keys,
+        policies=policies,
+        web_identity=identity,
+    )
     return {
         "Credentials": {
             "AccessKeyId": session.access_key_id,
@@ -57,14 +117,11 @@ def assume_role(call: Call, request: "AssumeRoleRequestTypeDef") -> Shape:
             "Expiration": session.expires,
         },
         "AssumedRoleUser": {"AssumedRoleId": role.session_id(name), "Arn": role.session_arn(name)},
+        "PackedPolicySize": packed,
     }
 
 
-def _check_duration(caller: Caller, role: Role, seconds: int) -> None:
-    if caller.session_name and seconds > MAX_CHAINED_SECONDS:
-        limit = "the 1 hour session limit for roles assumed by role chaining"
-    elif seconds > role.max_session_seconds:
-        limit = f"the MaxSessionDuration of the role {role.name}, {role.max_session_seconds}"
-    else:
-        return
-    raise AwsError("ValidationError", f"The requested DurationSeconds, {seconds}, exceeds {limit}.")
+def _check_duration(request: Shape, longest: int, limit: str) -> None:
+    if (seconds := request.get("DurationSeconds", 0)) > longest:
+        message = f"The requested DurationSeconds, {seconds}, exceeds {limit}."
+        raise AwsError("ValidationError", message)

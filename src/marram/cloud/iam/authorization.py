@@ -1,17 +1,22 @@
-"""Whether a caller may do something: some policy must allow it, and none may deny it."""
+"""Whether a caller may do something: each of its layers of policies must allow it, and none deny.
 
-from collections.abc import Mapping
+The layers are its own policies with its groups', its permissions boundary, and its session's.
+"""
 
-from marram.cloud.iam.callers import Caller
-from marram.cloud.iam.policies import documents_of
+from collections.abc import Collection, Iterator, Mapping
+
+from marram.cloud.iam.callers import Caller, WebIdentity
+from marram.cloud.iam.policies import NamedDocument, documents_of, managed_documents
 from marram.cloud.iam.policy.documents import Principal, account_principal, parse_policy
 from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.policy.variables import Context
-from marram.cloud.iam.records import Identity, Role, User
+from marram.cloud.iam.records import Actor, Role, User
 from marram.cloud.transaction import Transaction
-from marram.wire.errors import AwsError
+from marram.wire.errors import AwsError, shown
 
 ASSUME_ROLE = "sts:AssumeRole"
+ASSUME_WITH_TOKEN = "sts:AssumeRoleWithWebIdentity"
+OWN, BOUNDARY, SESSION = "identity-based policy", "permissions boundary", "session policy"
 
 
 class AccessDenied(AwsError):
@@ -26,93 +31,131 @@ class AccessDenied(AwsError):
 def authorize(
     tx: Transaction, caller: Caller, action: str, resource: str, context: Context
 ) -> None:
-    identity = _identity_of(tx, caller, action, resource)
-    keys = {**context, **_identity_keys(identity), **_caller_keys(caller)}
-    _check(tx, identity, caller.arn, action, resource, keys)
+    actor = _actor_of(tx, caller, action, resource)
+    _check(tx, caller, actor, action, resource, {**context, **_principal_keys(actor, caller)})
 
 
-def authorize_assuming(tx: Transaction, caller: Caller, role: Role, context: Context) -> None:
+def authorize_assuming(
+    tx: Transaction, caller: Caller, role: Role, context: Context, action: str = ASSUME_ROLE
+) -> None:
     """The role must trust the caller, and no policy on either side may deny it.
 
-    The caller's own policies must allow it too, unless the trust policy names the caller itself
-    and both are in one account.
+    The caller's side must allow it too, except within one account: trust in the very user or
+    session is then enough, and trust in its role stands in for the role's own policies.
     """
-    identity = _identity_of(tx, caller, ASSUME_ROLE, role.arn)
-    keys = {**context, **_identity_keys(identity), **_caller_keys(caller)}
-    trust = parse_policy(role.trust_policy, trust=True)
+    actor = _actor_of(tx, caller, action, role.arn)
+    keys = {**context, **_principal_keys(actor, caller)}
 
     def trust_in(*principals: Principal) -> Decision:
-        return evaluate(trust, Request(ASSUME_ROLE, role.arn, keys, principals))
+        return _trust(role, Request(action, role.arn, keys, principals))
 
-    itself = ("AWS", caller.principal_id), ("AWS", caller.user_id)
-    match trust_in(*itself, account_principal(caller.account)):
+    itself, its_record = ("AWS", caller.user_id), ("AWS", caller.principal_id)
+    match trust_in(itself, its_record, account_principal(caller.account)):
         case Decision.EXPLICIT_DENY:
             cause = "with an explicit deny in the role trust policy"
-            raise AccessDenied(caller.arn, ASSUME_ROLE, role.arn, cause)
+            raise AccessDenied(caller.arn, action, role.arn, cause)
         case Decision.IMPLICIT_DENY:
-            raise untrusted(caller, role.arn)
-    named = caller.account == role.account and trust_in(*itself) is Decision.ALLOW
-    _check(tx, identity, caller.arn, ASSUME_ROLE, role.arn, keys, allowed=named)
+            raise untrusted(caller, role.arn, action)
+    waived: tuple[str, ...] = ()
+    if caller.account == role.account and trust_in(itself, its_record) is Decision.ALLOW:
+        waived = (OWN, BOUNDARY, SESSION) if trust_in(itself) is Decision.ALLOW else (OWN,)
+    _check(tx, caller, actor, action, role.arn, keys, waived)
 
 
-def untrusted(caller: Caller, role_arn: str) -> AccessDenied:
+def untrusted(caller: Caller, role_arn: str, action: str = ASSUME_ROLE) -> AccessDenied:
     """The same for a role that does not exist, so that a stranger cannot tell the two apart."""
-    cause = f"because no role trust policy allows the {ASSUME_ROLE} action"
-    return AccessDenied(caller.arn, ASSUME_ROLE, role_arn, cause)
+    cause = f"because no role trust policy allows the {action} action"
+    return AccessDenied(caller.arn, action, role_arn, cause)
+
+
+def trusts_web_identity(role: Role, identity: WebIdentity, context: Context) -> bool:
+    keys = {**context, **identity.conditions}
+    request = Request(ASSUME_WITH_TOKEN, role.arn, keys, [("Federated", identity.provider_arn)])
+    return _trust(role, request) is Decision.ALLOW
+
+
+def untrusted_web_identity(identity: WebIdentity, role_arn: str) -> AwsError:
+    return AwsError(
+        "AccessDenied",
+        f"Not authorized to perform {ASSUME_WITH_TOKEN} on {role_arn}: no role trust policy allows "
+        f"the subject {shown(identity.subject)} with the audience {shown(identity.audience)} "
+        f"from {identity.provider_arn}.",
+        403,
+    )
+
+
+def _trust(role: Role, request: Request) -> Decision:
+    return evaluate(parse_policy(role.trust_policy, trust=True), request)
 
 
 def _check(
     tx: Transaction,
-    identity: Identity,
-    who: str,
+    caller: Caller,
+    actor: Actor,
     action: str,
     resource: str,
     keys: Context,
-    *,
-    allowed: bool = False,
+    waived: Collection[str] = (),
 ) -> None:
+    """A layer that is `waived` need not allow the request, but can still deny it."""
     request = Request(action, resource, keys)
-    for name, text in documents_of(tx, identity):
-        decision = evaluate(parse_policy(text), request)
-        if decision is Decision.EXPLICIT_DENY:
-            cause = f"with an explicit deny in an identity-based policy: {name}"
-            raise AccessDenied(who, action, resource, cause)
-        allowed |= decision is Decision.ALLOW
-    if not allowed:
-        cause = f"because no identity-based policy allows the {action} action"
-        raise AccessDenied(who, action, resource, cause)
+    silent = []
+    for layer, documents in _layers(tx, caller, actor):
+        allowed = layer in waived
+        for name, text in documents:
+            decision = evaluate(parse_policy(text), request)
+            if decision is Decision.EXPLICIT_DENY:
+                cause = f"with an explicit deny in {'an' if layer == OWN else 'a'} {layer}: {name}"
+                raise AccessDenied(caller.arn, action, resource, cause)
+            allowed |= decision is Decision.ALLOW
+        if not allowed:
+            silent.append(layer)
+    if silent:
+        cause = f"because no {silent[0]} allows the {action} action"
+        raise AccessDenied(caller.arn, action, resource, cause)
 
 
-def _identity_of(tx: Transaction, caller: Caller, action: str, resource: str) -> Identity:
-    identity = tx.get(Role if caller.session_name else User, caller.principal_id)
-    if identity is None:
+def _layers(
+    tx: Transaction, caller: Caller, actor: Actor
+) -> Iterator[tuple[str, list[NamedDocument]]]:
+    yield OWN, documents_of(tx, actor)
+    if actor.boundary_arn:
+        yield BOUNDARY, managed_documents(tx, actor.account, [actor.boundary_arn])
+    if policies := caller.session_policies:
+        inline = [("the inline one", policies.inline)] if policies.inline else []
+        yield SESSION, inline + managed_documents(tx, actor.account, policies.arns)
+
+
+def _actor_of(tx: Transaction, caller: Caller, action: str, resource: str) -> Actor:
+    actor = tx.get(Role if caller.session_name else User, caller.principal_id)
+    if actor is None:
         cause = f"because {caller.principal_arn} has been deleted"
         raise AccessDenied(caller.arn, action, resource, cause)
-    return identity
+    return actor
 
 
-def _identity_keys(identity: Identity) -> Context:
-    is_user = isinstance(identity, User)
-    return {
-        "aws:PrincipalAccount": [identity.account],
-        "aws:PrincipalArn": [identity.arn],
+def _principal_keys(actor: Actor, caller: Caller) -> Context:
+    is_user = isinstance(actor, User)
+    keys = {
+        "aws:PrincipalAccount": [actor.account],
+        "aws:PrincipalArn": [actor.arn],
         "aws:PrincipalIsAWSService": ["false"],
         "aws:PrincipalType": ["User" if is_user else "AssumedRole"],
-        "aws:username": [identity.name] if is_user else [],
-        **_principal_tags(identity.tags),
+        "aws:userid": [caller.user_id],
+        "aws:username": [actor.name] if is_user else [],
+        **_principal_tags(actor.tags),
+        **_principal_tags(caller.session_tags),
     }
-
-
-def _principal_tags(tags: Mapping[str, str]) -> dict[str, list[str]]:
-    """In lower case, so that a session's tag replaces its role's however each spells the key."""
-    return {f"aws:PrincipalTag/{key.lower()}": [value] for key, value in tags.items()}
-
-
-def _caller_keys(caller: Caller) -> Context:
-    keys = {"aws:userid": [caller.user_id], **_principal_tags(caller.session_tags)}
     if caller.session_issued:
         keys["aws:TokenIssueTime"] = [caller.session_issued.isoformat()]
         keys["aws:MultiFactorAuthPresent"] = ["false"]
     if caller.source_instance_arn:
         keys["ec2:SourceInstanceARN"] = [caller.source_instance_arn]
+    if caller.web_identity:
+        keys |= caller.web_identity.conditions
     return keys
+
+
+def _principal_tags(tags: Mapping[str, str]) -> dict[str, list[str]]:
+    """In lower case, so that a session's tag replaces its role's however each spells the key."""
+    return {f"aws:PrincipalTag/{key.lower()}": [value] for key, value in tags.items()}

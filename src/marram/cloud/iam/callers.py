@@ -51,3 +51,7 @@ class Caller:
     transitive_keys: tuple[str, ...] = ()
     session_policies: SessionPolicies | None = None
     web_identity: WebIdentity | None = None
+
+
+ANONYMOUS = Caller("", "anonymous", "anonymous", "anonymous", "", "")
+"""The caller of an operation that takes no signature. IAM allows it nothing."""

@@ -1,4 +1,4 @@
-"""Making and finding users, roles, instance profiles and policies."""
+"""Making and finding IAM's entities."""
 
 from typing import Any, TypeVar
 
@@ -10,12 +10,16 @@ E = TypeVar("E", bound=Entity)
 
 
 def new_entity(tx: Transaction, kind: type[E], account: str, name: str, **fields: Any) -> E:
+    require_free_name(tx, kind, account, name)
+    return tx.put(kind(id=unique_id(kind.id_prefix), account=account, name=name, **fields))
+
+
+def require_free_name(tx: Transaction, kind: type[Entity], account: str, name: str) -> None:
     """A name is unique in its account, whatever its case or path."""
     if existing := find_named(tx, kind, account, name):
         raise AwsError(
             "EntityAlreadyExists", f"The {kind.noun()} {existing.name} already exists.", 409
         )
-    return tx.put(kind(id=unique_id(kind.id_prefix), account=account, name=name, **fields))
 
 
 def find_named(tx: Transaction, kind: type[E], account: str, name: str) -> E | None:

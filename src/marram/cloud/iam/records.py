@@ -11,6 +11,8 @@ import msgspec
 from marram.cloud.record import Record, now
 
 DEFAULT_SESSION_SECONDS = 3600
+LINKED_PATH = "/aws-service-role/"
+"""Begins the paths of service-linked roles and their policies, and no others."""
 
 
 def unique_id(prefix: str, length: int = 21) -> str:
@@ -46,6 +48,10 @@ class Entity(Record, frozen=True, kw_only=True):
     def folded_name(self) -> str:
         return self.name.lower()
 
+    @property
+    def is_linked(self) -> bool:
+        return self.path.startswith(LINKED_PATH)
+
 
 class Identity(Entity, frozen=True, kw_only=True):
     """An entity that policies give permissions to."""
@@ -56,12 +62,29 @@ class Identity(Entity, frozen=True, kw_only=True):
     """The managed policies that are attached to it."""
 
 
-class User(Identity, frozen=True, kw_only=True):
+class Group(Identity, frozen=True, kw_only=True):
+    kind = "group"
+    id_prefix = "AGPA"
+
+
+class Actor(Identity, frozen=True, kw_only=True):
+    """An identity that can make requests."""
+
+    boundary_arn: str | None = None
+    """A managed policy beyond which its other policies allow nothing."""
+
+
+class User(Actor, frozen=True, kw_only=True):
     kind = "user"
     id_prefix = "AIDA"
 
+    group_ids: tuple[str, ...] = ()
 
-class Role(Identity, frozen=True, kw_only=True):
+    def uses(self) -> Iterable[str]:
+        return map(Group.key_of, self.group_ids)
+
+
+class Role(Actor, frozen=True, kw_only=True):
     kind = "role"
     id_prefix = "AROA"
 
@@ -108,6 +131,25 @@ class Policy(Entity, frozen=True, kw_only=True):
     @property
     def document(self) -> str:
         return self.versions[self.default_version].document
+
+
+class OidcProvider(Entity, frozen=True, kw_only=True):
+    """Its `name` is its issuer's URL without the scheme."""
+
+    kind = "oidc-provider"
+    id_prefix = "AOPA"
+
+    client_ids: tuple[str, ...] = ()
+    """The audiences that its tokens may have."""
+    thumbprints: tuple[str, ...] = ()
+
+    @classmethod
+    def noun(cls) -> str:
+        return "OIDC provider"
+
+    @property
+    def url(self) -> str:
+        return f"https://{self.name}"
 
 
 class AccessKey(Record, frozen=True, kw_only=True):
