@@ -17,6 +17,12 @@ class Blobs:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         return path
 
+    def folder(self, name: str) -> Path:
+        """Where a writer keeps the files that together make up `name`."""
+        path = self.path(name)
+        path.mkdir(mode=0o700, exist_ok=True)
+        return path
+
     def tail(self, name: str, size: int) -> bytes:
         """The last `size` bytes, or nothing if there is no such blob."""
         try:

@@ -1,9 +1,53 @@
-"""Deletes keys and log events whose time is up."""
+"""Does what falls due with time: rotates and deletes keys, and deletes log events."""
+
+import asyncio
+from functools import partial
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
+from marram.cloud.kms.keys import new_secret
+from marram.cloud.kms.records import Alias, Key, Material
+from marram.cloud.logs.groups import LogGroup, archive_of
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
+from marram.cloud.transaction import Transaction
+from marram.reconcile.queue import SETTLED, Outcome
+
+LONGEST_SLEEP = 3600.0
+"""Timers stand still while the host is suspended, and dates do not."""
 
 
 def retention_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
-    return []
+    return [
+        Reconciler("keys", Key, lambda id: database.transact(partial(_tend_key, id))),
+        Reconciler("log-groups", LogGroup, partial(_tend_group, database, blobs)),
+    ]
+
+
+def _tend_key(id: str, tx: Transaction) -> Outcome:
+    key = tx.get(Key, id)
+    due = key and (key.next_rotation if key.enabled else key.deletion_date)
+    if key is None or due is None:
+        return SETTLED
+    if (remaining := (due - now()).total_seconds()) > 0:
+        return Outcome(again_in=min(remaining, LONGEST_SLEEP))
+    if key.enabled:
+        added = Material(secret=new_secret(), rotation="AUTOMATIC")
+        tx.update(key, materials=(*key.materials, added), rotation_counted_from=added.created)
+    else:
+        for record in (*tx.all(Alias, key_id=id), key):
+            tx.delete(record)
+    return SETTLED
+
+
+async def _tend_group(database: Database, blobs: Blobs, id: str) -> Outcome:
+    group = database.read().get(LogGroup, id)
+    if group is None or group.deleting:
+        return SETTLED
+    if group.discarded:
+        await asyncio.to_thread(archive_of(blobs, group).remove)
+        await database.transact(lambda tx: tx.update(tx.require(LogGroup, id), deleting=True))
+    elif group.retention_days:
+        await asyncio.to_thread(archive_of(blobs, group).expire, group.oldest_kept())
+        return Outcome(again_in=LONGEST_SLEEP)
+    return SETTLED

@@ -1,0 +1,115 @@
+"""A key's own policy, without which nobody may use the key, whatever IAM allows."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+
+from marram.cloud.iam.authorization import AccessDenied, authorize
+from marram.cloud.iam.callers import Caller
+from marram.cloud.iam.policy.documents import Document, Principal, account_principal, parse_policy
+from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
+from marram.cloud.iam.policy.syntax import MalformedPolicy, load, members, one_or_more
+from marram.cloud.iam.policy.variables import Context
+from marram.cloud.iam.records import Role, User
+from marram.cloud.kms.records import Key
+from marram.cloud.transaction import Transaction
+from marram.wire.errors import AwsError
+
+MAX_POLICY_BYTES = 32768
+
+
+def default_policy(account: str) -> str:
+    statement = {
+        "Sid": "Enable IAM User Permissions",
+        "Effect": "Allow",
+        "Principal": dict([account_principal(account)]),
+        "Action": "kms:*",
+        "Resource": "*",
+    }
+    policy = {"Version": "2012-10-17", "Id": "key-default-1", "Statement": [statement]}
+    return json.dumps(policy, indent=2)
+
+
+def malformed(cause: str) -> AwsError:
+    return AwsError("MalformedPolicyDocumentException", cause)
+
+
+def check_policy(tx: Transaction, account: str, text: str) -> None:
+    if (size := len(text.encode())) > MAX_POLICY_BYTES:
+        message = f"The key policy has {size} bytes, and the limit is {MAX_POLICY_BYTES}."
+        raise AwsError("LimitExceededException", message)
+    try:
+        document = _parse(text)
+    except MalformedPolicy as error:
+        raise malformed(error.message) from None
+    for statement in document:
+        for _, name in statement.principals or ():
+            if _is_missing(tx, account, name):
+                raise malformed(
+                    "Policy contains a statement with one or more invalid principals: "
+                    f"{name} does not exist."
+                )
+
+
+def authorize_key(tx: Transaction, caller: Caller, key: Key, action: str, context: Context) -> None:
+    """The key's policy must allow it, and no policy may deny it.
+
+    The caller's own policies must allow it too, unless the key's names the caller itself.
+    """
+    keys = {**context, **_principal_keys(tx, caller)}
+
+    def decision_for(*principals: Principal) -> Decision:
+        return evaluate(_parse(key.policy), Request(action, key.arn, keys, principals))
+
+    itself = ("AWS", caller.principal_arn), ("AWS", caller.arn)
+    match decision_for(*itself, account_principal(caller.account)):
+        case Decision.EXPLICIT_DENY:
+            cause = "with an explicit deny in a resource-based policy"
+            raise AccessDenied(caller.arn, action, key.arn, cause)
+        case Decision.IMPLICIT_DENY:
+            cause = f"because no resource-based policy allows the {action} action"
+            raise AccessDenied(caller.arn, action, key.arn, cause)
+    try:
+        authorize(tx, caller, action, key.arn, context)
+    except AccessDenied as denied:
+        only_unmentioned = denied.message.endswith(
+            f"identity-based policy allows the {action} action"
+        )
+        if not only_unmentioned or decision_for(*itself) is not Decision.ALLOW:
+            raise
+
+
+def _principal_keys(tx: Transaction, caller: Caller) -> Context:
+    return {
+        "aws:PrincipalAccount": [caller.account],
+        "aws:PrincipalArn": [caller.principal_arn],
+        "aws:userid": [caller.user_id],
+    }
+
+
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Document:
+    """Each statement is an identity policy's with a trust policy's Principal, and any Sid."""
+    policy = members(load(text), "A policy")
+    sources = [
+        members(source, "A statement")
+        for source in one_or_more(policy.get("Statement", []), "Statement")
+    ]
+    what = [{k: v for k, v in s.items() if k not in ("Sid", "Principal")} for s in sources]
+    who = [{"Effect": "Allow", "Action": "sts:*", "Principal": s.get("Principal")} for s in sources]
+    permissions = parse_policy(json.dumps(policy | {"Statement": what}))
+    if unnamed := [n for n, source in enumerate(sources, 1) if not source.get("Principal")]:
+        raise MalformedPolicy(f"Statement {unnamed[0]}: A key policy's must name a Principal.")
+    trusts = parse_policy(json.dumps({"Statement": who}), trust=True)
+    return tuple(
+        replace(permission, principals=trust.principals)
+        for permission, trust in zip(permissions, trusts, strict=True)
+    )
+
+
+def _is_missing(tx: Transaction, account: str, name: str) -> bool:
+    """Policies made for AWS name other accounts, and roles that AWS makes by itself."""
+    own = f"arn:aws:iam::{account}:"
+    if not name.startswith(own) or name.startswith((f"{own}root", f"{own}role/aws-service-role/")):
+        return False
+    return not (tx.find(User, arn=name) or tx.find(Role, arn=name))

@@ -1,0 +1,1 @@
+"""Log groups, their streams and their events."""
