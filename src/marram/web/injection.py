@@ -1,8 +1,40 @@
-"""The admission webhook that gives pods their AWS credentials."""
+"""The admission webhook that gives pods their AWS credentials.
+
+It reads the service account afresh, so one that was annotated a moment ago counts.
+"""
+
+from urllib.parse import quote
+
+import certifi
+import msgspec
 
 from marram.cloud.database import Database
+from marram.cloud.eks.pod_identity import association_for
+from marram.cloud.eks.records import Cluster, Member
+from marram.cloud.installation import installation_of
 from marram.controllers.kube_clients import KubeClients
+from marram.controllers.workload_identity import INJECTION_PATH
+from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.web.http import Request, Response
+from marram.web.pod_patches import (
+    BUNDLE_KEY,
+    BUNDLE_MAP,
+    POD_IDENTITY,
+    annotations_of,
+    pod_patch,
+    web_identity,
+)
+
+
+class _Admission(msgspec.Struct, rename="camel"):
+    uid: str
+    namespace: str
+    object: Object
+    dry_run: bool = False
+
+
+class _Review(msgspec.Struct):
+    request: _Admission
 
 
 class Injection:
@@ -11,4 +43,59 @@ class Injection:
         self._clients = clients
 
     async def __call__(self, request: Request) -> Response:
-        return Response(404, b"There is no such webhook.")
+        tx, id = self._database.read(), request.path.removeprefix(INJECTION_PATH)
+        cluster = tx.get(Cluster, id)
+        if not (cluster and tx.find(Member, cluster_id=id, management_address=request.client)):
+            return Response(403, b"Only the cluster's API server may ask.")
+        try:
+            admission = msgspec.json.decode(request.body, type=_Review).request
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return Response(400, f"The review is malformed: {error}".encode())
+        try:
+            verdict = await self._admit(cluster, admission)
+        except KubeError as error:
+            # The API server knows whether this pod can do without an answer.
+            return Response(503, f"Its service account cannot be read. {error}".encode())
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": admission.uid, **verdict},
+        }
+        return Response(200, msgspec.json.encode(review), "application/json")
+
+    async def _admit(self, cluster: Cluster, admission: _Admission) -> Object:
+        namespace, pod = admission.namespace, admission.object
+        name = pod.get("spec", {}).get("serviceAccountName")
+        if not name:
+            return {"allowed": True}
+        account = manifest("v1", "ServiceAccount", quote(name, safe=""), quote(namespace, safe=""))
+        annotations = annotations_of(await self._present(cluster, account))
+        associated = association_for(self._database.read(), cluster.id, namespace, name)
+        provider = POD_IDENTITY if associated else web_identity(annotations)
+        if provider is None:
+            return {"allowed": True}
+        if not admission.dry_run:
+            try:
+                await self._provide_bundle(cluster, namespace)
+            except KubeError as error:
+                message = f"The pod needs the ConfigMap {BUNDLE_MAP} to reach AWS. {error}"
+                return {"allowed": False, "status": {"code": 403, "message": message}}
+        # msgspec writes bytes as base64, which is how the API server wants a patch.
+        patch = msgspec.json.encode(pod_patch(pod, provider, annotations, cluster.region))
+        return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+
+    async def _provide_bundle(self, cluster: Cluster, namespace: str) -> None:
+        authority = installation_of(self._database.read()).aws_ca_certificate
+        data = {BUNDLE_KEY: f"{certifi.contents()}\n{authority}"}
+        bundle = manifest("v1", "ConfigMap", BUNDLE_MAP, namespace, data=data)
+        if (await self._present(cluster, bundle)).get("data") != data:
+            await self._clients.of(cluster.id).apply([bundle])
+
+    async def _present(self, cluster: Cluster, object: Object) -> Object:
+        """The object as the cluster has it, which is empty if it has none."""
+        try:
+            return await self._clients.of(cluster.id).get(path_of(object))
+        except KubeError as error:
+            if error.status == 404:
+                return {}
+            raise

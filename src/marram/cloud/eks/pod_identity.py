@@ -1,14 +1,17 @@
-"""Pod Identity associations: which role the pods of a service account get."""
+"""Which service accounts' pods get a role: by an association, or by an annotation."""
 
 import re
 import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
 
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster, eks_arn
+from marram.cloud.iam.policy.documents import parse_policy
+from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.records import Role
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
@@ -17,6 +20,7 @@ from marram.wire.errors import AwsError, shown
 PODS_SERVICE = "pods.eks.amazonaws.com"
 """The principal that roles trust, and the audience of the pods' tokens."""
 MAX_ASSOCIATIONS = 5000
+ROLE_ANNOTATION = "eks.amazonaws.com/role-arn"
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _NAMESPACE = re.compile(_LABEL)
@@ -52,6 +56,15 @@ class PodIdentityAssociation(Record, frozen=True, kw_only=True):
         return f"{cluster}/{self.namespace}/{self.service_account}"
 
 
+class AnnotatedAccounts(Record, frozen=True, kw_only=True):
+    """Under its cluster's id, the service accounts that name a role for IRSA, as last seen."""
+
+    kind = "annotated-accounts"
+
+    names: tuple[str, ...] = ()
+    """Each is `NAMESPACE/NAME`."""
+
+
 def association_for(
     tx: Transaction, cluster_id: str, namespace: str, service_account: str
 ) -> PodIdentityAssociation | None:
@@ -73,11 +86,12 @@ def associate(
     *,
     owner: Record | None = None,
     tags: Mapping[str, str] | None = None,
+    disable_session_tags: bool = False,
 ) -> PodIdentityAssociation:
     """Checks the names and the role's trust policy. Whether it may be passed is the caller's."""
     _check_name("namespace", namespace, _NAMESPACE, 63)
     _check_name("service account", service_account, _SERVICE_ACCOUNT, 253)
-    check_trust(role)
+    check_trust(role, tagged=not disable_session_tags)
     if present := association_for(tx, cluster.id, namespace, service_account):
         message = f"Association already exists: {present.id} is for {namespace}/{service_account}."
         raise AwsError("ResourceInUseException", message)
@@ -96,13 +110,26 @@ def associate(
             namespace=namespace,
             service_account=service_account,
             role_arn=role.arn,
+            disable_session_tags=disable_session_tags,
         )
     )
 
 
-def check_trust(role: Role) -> None:
-    if f'"{PODS_SERVICE}"' not in role.trust_policy:
-        raise invalid_parameter(f"The trust policy of {role.arn} does not allow {PODS_SERVICE}.")
+def check_trust(role: Role, *, tagged: bool = True) -> None:
+    """Conditions may name a pod, so they are left until one asks."""
+    statements = parse_policy(role.trust_policy, trust=True)
+    grants = tuple(replace(each, conditions=()) for each in statements if each.allows)
+    for action in trusted_actions(tagged):
+        request = Request(action, role.arn, {}, [("Service", PODS_SERVICE)])
+        if evaluate(grants, request) is not Decision.ALLOW:
+            raise invalid_parameter(
+                f"Trust policy of the role provided is invalid: that of {role.arn} does not allow "
+                f"{action} to the service {PODS_SERVICE}."
+            )
+
+
+def trusted_actions(tagged: bool) -> list[str]:
+    return ["sts:AssumeRole", "sts:TagSession"] if tagged else ["sts:AssumeRole"]
 
 
 def _check_name(what: str, name: str, pattern: re.Pattern[str], limit: int) -> None:

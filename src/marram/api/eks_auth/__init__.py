@@ -1,0 +1,1 @@
+"""The EKS Auth operation."""
