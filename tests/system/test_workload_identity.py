@@ -116,7 +116,9 @@ def pod(name, service_account, **spec):
 
 def copy_sdk(marram, instance_id, folder):
     def wanted(entry):
-        service = entry.name.startswith("botocore/data/") and entry.isdir() and entry.name.split("/")
+        service = (
+            entry.name.startswith("botocore/data/") and entry.isdir() and entry.name.split("/")
+        )
         unused = service and service[2] not in ("sts", "eks")
         return None if unused or "__pycache__" in entry.name else entry
 
