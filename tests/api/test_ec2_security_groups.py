@@ -139,3 +139,33 @@ def test_names_are_unique_and_stand_for_groups_in_the_default_vpc(ec2):
     assert {item["IpProtocol"] for item in inbound(ec2, group)} == {"tcp", "udp", "icmp"}
     (found,) = ec2.describe_security_groups(GroupNames=["web"])["SecurityGroups"]
     assert ec2.delete_security_group(GroupName="web")["GroupId"] == found["GroupId"] == group
+
+
+def test_a_modified_rule_keeps_its_id_and_its_tags(cloud):
+    ec2 = cloud.client("ec2")
+    vpc = make_vpc(ec2)
+    group, other = make_group(ec2, vpc), make_group(ec2, vpc, "other")
+    ranges = [{"CidrIp": "10.1.0.0/16"}, {"CidrIp": "10.2.0.0/16"}]
+    first, _ = ec2.authorize_security_group_ingress(
+        GroupId=group,
+        IpPermissions=[{"IpProtocol": "-1", "IpRanges": ranges}],
+        TagSpecifications=tagged("security-group-rule", team="dunes"),
+    )["SecurityGroupRules"]
+    id = first["SecurityGroupRuleId"]
+
+    def modify(of=group, **rule):
+        change = {"SecurityGroupRuleId": id, "SecurityGroupRule": rule}
+        ec2.modify_security_group_rules(GroupId=of, SecurityGroupRules=[change])
+
+    with refused("InvalidPermission.Duplicate"):
+        modify(IpProtocol="-1", CidrIpv4="10.2.0.0/16")
+    with refused("InvalidParameterValue", "CidrIpv4"):
+        modify(IpProtocol="-1", ReferencedGroupId=other)
+    with refused("InvalidSecurityGroupRuleId.NotFound", other):
+        modify(other, IpProtocol="-1", CidrIpv4="10.3.0.0/16")
+    with refused("UnsupportedOperation", "PrefixListId"):
+        modify(IpProtocol="-1", PrefixListId="pl-1")
+    dns = {"IpProtocol": "udp", "FromPort": 53, "ToPort": 53, "CidrIpv4": "10.3.0.0/16"}
+    modify(**dns, Description="names")
+    found = ec2.describe_security_group_rules(SecurityGroupRuleIds=[id])["SecurityGroupRules"]
+    assert found == [first | dns | {"Description": "names"}]

@@ -5,6 +5,7 @@ from datetime import timedelta
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.instances import instance_state
+from marram.cloud.ec2.interfaces import delete_interface
 from marram.cloud.ec2.public_addresses import release_public_addresses
 from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, console_blob
 from marram.cloud.reconciling import Reconciler
@@ -45,7 +46,7 @@ def _finish_termination(tx: Transaction, instance: Instance) -> None:
     release_public_addresses(tx, instance)
     interface = tx.require(NetworkInterface, instance.interface_id)
     if interface.owner == instance.key:
-        tx.delete(interface)
+        delete_interface(tx, interface)
     else:
         tx.update(interface, attached_to=None)
     tx.update(instance, terminated=now())

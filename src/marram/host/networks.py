@@ -7,6 +7,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from marram.cloud.database import Database
+from marram.cloud.ec2.nat_gateways import report_translating
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.installation import claim_service_address, installation_of
 from marram.cloud.transaction import on_read
@@ -43,7 +44,9 @@ class Networks:
     async def reconcile(self, vpc_id: str) -> Outcome:
         async with self._lock(vpc_id):
             plan = await self._route(vpc_id)
-        if plan and plan.dns_addresses:
+            nats = plan.nats if plan else {}
+            await self._database.transact(lambda tx: report_translating(tx, vpc_id, nats))
+        if plan and plan.ports and plan.dns_addresses:
             installation = installation_of(self._database.read())
             await run_name_server(
                 self._site,
@@ -89,7 +92,7 @@ class Networks:
         vpc = tx.get(Vpc, vpc_id)
         plan = plan_vpc(tx, vpc) if vpc else None
         router = Router(self._site, vpc_id)
-        if vpc is None or plan is None or not plan.ports:
+        if vpc is None or plan is None or not (plan.ports or plan.nats):
             self._applied.pop(vpc_id, None)
             if listener := self._listeners.pop(vpc_id, None):
                 listener.close()

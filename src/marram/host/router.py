@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from marram.host import edge
+from marram.host.nft_text import UPLINK
 from marram.host.site import Site, link_name
-from marram.host.vpc_firewall import UPLINK, vpc_firewall
+from marram.host.vpc_firewall import vpc_firewall
 from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan
 from marram.linux import network
 from marram.linux.conntrack import forget_connections
@@ -47,8 +48,7 @@ class Router:
                 f"route replace default via {edge_address} dev {UPLINK} onlink src {own_address}",
             )
             _sync_routes(plan)
-        public = [port.public_address for port in plan.ports.values() if port.public_address]
-        edge.route(self.site, self._edge_link, own_address, public)
+        edge.route(self.site, self._edge_link, own_address, plan.public_addresses)
 
     def release(self, cidrs: set[str]) -> None:
         """So that their next holder inherits no connection that its own groups would refuse."""

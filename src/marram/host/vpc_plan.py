@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
+from marram.cloud.ec2.network_acls import acl_of
+from marram.cloud.ec2.public_addresses import public_address_of
 from marram.cloud.ec2.records import (
+    AclEntry,
     Instance,
     InternetGateway,
+    NatGateway,
     NetworkInterface,
-    PublicAddress,
+    Route,
     RouteTable,
     RouteTableAssociation,
     SecurityGroupRule,
@@ -27,9 +31,10 @@ LINK_LOCAL_DNS = "169.254.169.253"
 
 @dataclass(frozen=True)
 class Port:
-    """An attached interface."""
+    """The interface of a machine or of a control plane."""
 
     link: str
+    subnet_id: str
     address: str
     mac: str
     gateway: str
@@ -38,12 +43,24 @@ class Port:
     public_address: str | None
     group_ids: tuple[str, ...]
     checks_source: bool
-    exits: tuple[tuple[str, bool], ...]
-    """Its subnet's routes out of the VPC, most specific first, and whether each leads anywhere."""
 
     @property
     def cidrs(self) -> tuple[str, ...]:
         return (f"{self.address}/32", *self.delegated)
+
+
+@dataclass(frozen=True)
+class SubnetPlan:
+    cidr: str
+    routes: tuple[Route, ...]
+    """Those out of the VPC, most specific first."""
+    acl_id: str
+
+
+@dataclass(frozen=True)
+class Nat:
+    subnet_id: str
+    public_address: str
 
 
 @dataclass(frozen=True)
@@ -53,14 +70,26 @@ class VpcPlan:
     """Empty when the VPC has no DNS support."""
     ports: dict[str, Port]
     """By interface id."""
+    internet_gateway_id: str | None
+    nats: dict[str, Nat]
+    """By gateway id."""
+    subnets: dict[str, SubnetPlan]
+    """By id, for those that hold a port or a NAT gateway."""
+    acls: dict[str, tuple[AclEntry, ...]]
+    """By id, for those subnets."""
     rules: dict[str, list[SecurityGroupRule]]
     """By group id, for the groups in use."""
     names: dict[str, str]
 
     @property
+    def public_addresses(self) -> list[str]:
+        ports = (port.public_address for port in self.ports.values())
+        return [*filter(None, ports), *(nat.public_address for nat in self.nats.values())]
+
+    @property
     def holdings(self) -> set[tuple[str, str]]:
-        """Each interface's id with each of its addresses and prefixes, public ones included."""
-        return {
+        """Each port's or gateway's id with each of its addresses, public ones included."""
+        return {(id, nat.public_address) for id, nat in self.nats.items()} | {
             (id, cidr)
             for id, port in self.ports.items()
             for cidr in (*port.cidrs, port.public_address)
@@ -73,12 +102,21 @@ def dns_address(vpc: Vpc) -> str:
 
 
 def plan_vpc(tx: Transaction, vpc: Vpc) -> VpcPlan:
-    interfaces = [each for each in tx.all(NetworkInterface, vpc_id=vpc.id) if each.attached_to]
+    interfaces = [each for each in tx.all(NetworkInterface, vpc_id=vpc.id) if _has_link(each)]
+    gateway = tx.find(InternetGateway, vpc_id=vpc.id)
+    nats = tx.all(NatGateway, vpc_id=vpc.id, desired="available") if gateway else []
+    subnet_ids = {each.subnet_id for each in interfaces} | {nat.subnet_id for nat in nats}
+    subnets = [tx.require(Subnet, id) for id in sorted(subnet_ids)]
+    acls = {subnet.id: acl_of(tx, subnet) for subnet in subnets}
     groups = {group for interface in interfaces for group in interface.group_ids}
     return VpcPlan(
         cidrs=vpc.cidrs,
         dns_addresses=(dns_address(vpc), LINK_LOCAL_DNS) if vpc.dns_support else (),
         ports={interface.id: _port(tx, interface) for interface in interfaces},
+        internet_gateway_id=gateway.id if gateway else None,
+        nats={nat.id: Nat(nat.subnet_id, nat.public_address) for nat in nats},
+        subnets={s.id: SubnetPlan(s.cidr, _routes(tx, s), acls[s.id].id) for s in subnets},
+        acls={acl.id: acl.entries for acl in acls.values()},
         rules={group: tx.all(SecurityGroupRule, group_id=group) for group in sorted(groups)},
         names=_names(tx, vpc, interfaces),
     )
@@ -94,34 +132,35 @@ def public_names(tx: Transaction) -> dict[str, str]:
     }
 
 
+def _has_link(interface: NetworkInterface) -> bool:
+    """A NAT gateway's interface only holds its addresses: the router does its work."""
+    holder = interface.attached_to
+    return holder is not None and not holder.startswith(NatGateway.key_of(""))
+
+
 def _port(tx: Transaction, interface: NetworkInterface) -> Port:
     subnet = tx.require(Subnet, interface.subnet_id)
-    public = tx.find(PublicAddress, interface_id=interface.id)
     return Port(
         link=link_name("eni", interface.id),
+        subnet_id=subnet.id,
         address=interface.address,
         mac=interface.mac,
         gateway=str(IPv4Network(subnet.cidr)[1]),
         delegated=(*interface.prefixes, *(f"{a}/32" for a in interface.secondary_addresses)),
-        public_address=public.id if public else None,
+        public_address=public_address_of(tx, interface.id),
         group_ids=interface.group_ids,
         checks_source=interface.source_dest_check,
-        exits=_exits(tx, subnet),
     )
 
 
-def _exits(tx: Transaction, subnet: Subnet) -> tuple[tuple[str, bool], ...]:
+def _routes(tx: Transaction, subnet: Subnet) -> tuple[Route, ...]:
     association = tx.find(RouteTableAssociation, subnet_id=subnet.id) or tx.find(
         RouteTableAssociation, vpc_id=subnet.vpc_id, subnet_id=None
     )
     if association is None:
         return ()
-    attached = {gateway.id for gateway in tx.all(InternetGateway, vpc_id=subnet.vpc_id)}
-    routes = sorted(
-        tx.require(RouteTable, association.route_table_id).routes,
-        key=lambda route: -IPv4Network(route.destination).prefixlen,
-    )
-    return tuple((route.destination, route.gateway_id in attached) for route in routes)
+    routes = tx.require(RouteTable, association.route_table_id).routes
+    return tuple(sorted(routes, key=lambda route: -IPv4Network(route.destination).prefixlen))
 
 
 def _names(tx: Transaction, vpc: Vpc, interfaces: list[NetworkInterface]) -> dict[str, str]:

@@ -1,12 +1,19 @@
 """How a network interface is shown and filtered, by itself and as part of its instance."""
 
-from marram.api.ec2.filters import Filters, always
+from marram.api.ec2.filters import Filters
 from marram.api.ec2.security_groups import group_identifiers
 from marram.api.ec2.tagging import tag_list
 from marram.api.operation import Shape
 from marram.cloud.ec2.ids import derived_id
 from marram.cloud.ec2.public_addresses import public_address_of
-from marram.cloud.ec2.records import Instance, NetworkInterface, SecurityGroup, Subnet
+from marram.cloud.ec2.records import (
+    ElasticIpAssociation,
+    Instance,
+    NatGateway,
+    NetworkInterface,
+    SecurityGroup,
+    Subnet,
+)
 from marram.cloud.ec2.zones import private_dns_name, zone_id
 from marram.cloud.transaction import Transaction
 
@@ -19,7 +26,7 @@ FILTERS: Filters[NetworkInterface] = {
     "description": "description",
     "mac-address": "mac",
     "source-dest-check": "source_dest_check",
-    "interface-type": always("interface"),
+    "interface-type": lambda tx, eni: _type(eni),
     "status": lambda tx, eni: _status(eni),
     "requester-managed": lambda tx, eni: is_managed(eni),
     "availability-zone": lambda tx, eni: tx.require(Subnet, eni.subnet_id).zone,
@@ -29,7 +36,9 @@ FILTERS: Filters[NetworkInterface] = {
     "addresses.private-ip-address": lambda tx, eni: _addresses(eni),
     "private-dns-name": lambda tx, eni: private_dns_name(eni.region, eni.address),
     "association.public-ip": lambda tx, eni: public_address_of(tx, eni.id),
-    "attachment.instance-id": lambda tx, eni: _instance_id(eni),
+    "association.allocation-id": lambda tx, eni: getattr(_elastic(tx, eni), "allocation_id", None),
+    "association.association-id": lambda tx, eni: getattr(_elastic(tx, eni), "id", None),
+    "attachment.instance-id": lambda tx, eni: attached_instance_id(eni),
     "attachment.attachment-id": lambda tx, eni: _attachment_id(eni),
     "attachment.status": lambda tx, eni: eni.attached_to and "attached",
 }
@@ -41,11 +50,10 @@ def is_managed(interface: NetworkInterface) -> bool:
 
 
 def instance_interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
-    public = public_address_of(tx, interface.id)
-    association = public and {"PublicIp": public, "PublicDnsName": "", "IpOwnerId": "amazon"}
+    association = _public_side(tx, interface)
     return {
         "NetworkInterfaceId": interface.id,
-        "InterfaceType": "interface",
+        "InterfaceType": _type(interface),
         "VpcId": interface.vpc_id,
         "SubnetId": interface.subnet_id,
         "OwnerId": interface.account,
@@ -74,8 +82,10 @@ def instance_interface_shape(tx: Transaction, interface: NetworkInterface) -> Sh
 
 def interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
     shape = instance_interface_shape(tx, interface)
-    if instance_id := _instance_id(interface):
+    if instance_id := attached_instance_id(interface):
         shape["Attachment"] |= {"InstanceId": instance_id, "InstanceOwnerId": interface.account}
+    if elastic := _elastic(tx, interface):
+        shape["Association"] |= {"AllocationId": elastic.allocation_id, "AssociationId": elastic.id}
     zone = tx.require(Subnet, interface.subnet_id).zone
     return shape | {
         "AvailabilityZone": zone,
@@ -83,6 +93,22 @@ def interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
         "RequesterManaged": is_managed(interface),
         "TagSet": tag_list(interface),
     }
+
+
+def _elastic(tx: Transaction, interface: NetworkInterface) -> ElasticIpAssociation | None:
+    return tx.find(ElasticIpAssociation, interface_id=interface.id)
+
+
+def _public_side(tx: Transaction, interface: NetworkInterface) -> Shape | None:
+    if public := public_address_of(tx, interface.id):
+        owner = interface.account if _elastic(tx, interface) else "amazon"
+        return {"PublicIp": public, "PublicDnsName": "", "IpOwnerId": owner}
+    return None
+
+
+def _type(interface: NetworkInterface) -> str:
+    is_nat = (interface.owner or "").startswith(NatGateway.key_of(""))
+    return "nat_gateway" if is_nat else "interface"
 
 
 def _addresses(interface: NetworkInterface) -> list[str]:
@@ -93,7 +119,7 @@ def _status(interface: NetworkInterface) -> str:
     return "in-use" if interface.attached_to else "available"
 
 
-def _instance_id(interface: NetworkInterface) -> str | None:
+def attached_instance_id(interface: NetworkInterface) -> str | None:
     key = interface.attached_to or ""
     return key.removeprefix(INSTANCE_KEYS) if key.startswith(INSTANCE_KEYS) else None
 

@@ -73,7 +73,7 @@ def detach_gateway(call: Call, request: aws.DetachInternetGatewayRequestTypeDef)
             raise AwsError(
                 "DependencyViolation",
                 f"{vpc_id} has the public address {address} mapped to {interface.id}. "
-                "Stop or terminate its instance before detaching the gateway.",
+                "Unmap it before detaching the gateway.",
             )
     call.tx.update(gateway, vpc_id=None)
     return {}

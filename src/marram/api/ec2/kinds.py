@@ -88,6 +88,16 @@ ASSOCIATION = Kind(
     "InvalidAssociationID.NotFound",
     "InvalidRouteTableAssociationId.Malformed",
 )
+NAT_GATEWAY = Kind(records.NatGateway, "nat", "NatGatewayNotFound", "NatGatewayMalformed")
+ELASTIC_IP = Kind(
+    records.ElasticIp, "eipalloc", "InvalidAllocationID.NotFound", "InvalidAllocationID.Malformed"
+)
+ADDRESS_ASSOCIATION = Kind(
+    records.ElasticIpAssociation,
+    "eipassoc",
+    "InvalidAssociationID.NotFound",
+    "InvalidAssociationID.Malformed",
+)
 
 TAGGABLE: tuple[Kind[Record], ...] = (
     VPC,
@@ -97,6 +107,8 @@ TAGGABLE: tuple[Kind[Record], ...] = (
     NETWORK_ACL,
     ROUTE_TABLE,
     GATEWAY,
+    NAT_GATEWAY,
+    ELASTIC_IP,
     RULE,
     INTERFACE,
 )

@@ -7,14 +7,13 @@ from typing import Any
 
 from marram.api.ec2.kinds import GROUP
 from marram.api.ec2.parameters import Request, at_most_one, required
+from marram.api.ec2.protocols import checked_ports, protocol_named
 from marram.api.ec2.security_groups import checked_text, group_named
 from marram.api.operation import Call
 from marram.cloud.ec2.cidrs import parse_block, parse_cidr
 from marram.cloud.ec2.records import SecurityGroup, SecurityGroupRule
 from marram.cloud.ec2.security_groups import (
-    ALL_PROTOCOLS,
     MAX_RULES_EACH_WAY,
-    PORTED_PROTOCOLS,
     draft_rule,
     too_many_rules,
 )
@@ -43,15 +42,6 @@ FLAT_MEMBERS = [
     "SourceSecurityGroupName",
     "SourceSecurityGroupOwnerId",
 ]
-_PROTOCOLS = {
-    **{str(number): str(number) for number in range(256)},
-    **{name: name for name in (ALL_PROTOCOLS, *PORTED_PROTOCOLS)},
-    "all": ALL_PROTOCOLS,
-    "1": "icmp",
-    "6": "tcp",
-    "17": "udp",
-    "58": "icmpv6",
-}
 
 
 def requested_rules(
@@ -70,7 +60,10 @@ def _drafts(
     for member in FLAT_MEMBERS:
         at_most_one(request, "IpPermissions", member)
     for permission in request.get("IpPermissions") or _flat_permissions(request):
-        protocol, from_port, to_port = _traffic(permission)
+        protocol = protocol_named(required(permission, "IpProtocol"))
+        from_port, to_port = checked_ports(
+            protocol, permission.get("FromPort", -1), permission.get("ToPort", -1)
+        )
         peers = list(_peers(call, permission, group))
         if not peers:
             raise AwsError("MissingParameter", "A permission must name a CIDR block or a group.")
@@ -104,33 +97,6 @@ def _flat_permissions(request: Request) -> list[Request]:
     if cidr := request.get("CidrIp"):
         return [{**request, "IpRanges": [{"CidrIp": cidr}]}]
     raise AwsError("MissingParameter", "The request must contain the parameter IpPermissions.")
-
-
-def _traffic(permission: Request) -> tuple[str, int, int]:
-    given = required(permission, "IpProtocol")
-    protocol = _PROTOCOLS.get(given.lower())
-    if protocol is None:
-        raise AwsError(
-            "InvalidParameterValue",
-            f"Invalid IP protocol '{given}': give tcp, udp, icmp, icmpv6, a number, or -1 for all.",
-        )
-    if protocol not in PORTED_PROTOCOLS:
-        return protocol, -1, -1
-    low, high = permission.get("FromPort", -1), permission.get("ToPort", -1)
-    if protocol in ("tcp", "udp"):
-        if not 0 <= low <= high <= 65535:
-            raise AwsError(
-                "InvalidParameterValue",
-                f"Invalid {protocol} port range {low} to {high}: "
-                "give FromPort and ToPort, in order, from 0 to 65535.",
-            )
-    elif not (-1 <= low <= 255 and -1 <= high <= 255) or (low == -1 and high != -1):
-        raise AwsError(
-            "InvalidParameterValue",
-            f"Invalid ICMP type {low} and code {high}: each is 0 to 255, or -1 for all, "
-            "and all types take all codes.",
-        )
-    return protocol, low, high
 
 
 def _peers(

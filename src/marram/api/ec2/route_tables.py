@@ -25,7 +25,7 @@ ASSOCIATED = {"State": "associated"}
 
 
 def _of_routes(member: str) -> Reader[RouteTable]:
-    return lambda tx, table: [route[member] for route in route_shapes(tx, table)]
+    return lambda tx, table: [route.get(member) for route in route_shapes(tx, table)]
 
 
 def _of_associations(member: str) -> Reader[RouteTable]:
@@ -41,6 +41,7 @@ FILTERS: Filters[RouteTable] = {
     "association.route-table-association-id": _of_associations("RouteTableAssociationId"),
     "route.destination-cidr-block": _of_routes("DestinationCidrBlock"),
     "route.gateway-id": _of_routes("GatewayId"),
+    "route.nat-gateway-id": _of_routes("NatGatewayId"),
     "route.origin": _of_routes("Origin"),
     "route.state": _of_routes("State"),
 }

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from marram.api.ec2.access import access_to_create, all_of
+from marram.api.ec2.access import access_by_id, access_to_create, all_of
 from marram.api.ec2.filters import Filters, described
-from marram.api.ec2.kinds import GROUP, RULE, arn_of
+from marram.api.ec2.kinds import GROUP, RULE, arn_of, distinct
 from marram.api.ec2.parameters import Request, at_most_one, required
 from marram.api.ec2.permissions import (
     FLAT_MEMBERS,
@@ -29,6 +29,12 @@ if TYPE_CHECKING:
     from types_boto3_ec2 import type_defs as aws
 
 FILTERS: Filters[SecurityGroupRule] = {"security-group-rule-id": "id", "group-id": "group_id"}
+PEER_MEMBERS = {
+    "CidrIpv4": ("IpRanges", "CidrIp"),
+    "CidrIpv6": ("Ipv6Ranges", "CidrIpv6"),
+    "ReferencedGroupId": ("UserIdGroupPairs", "GroupId"),
+}
+"""A rule's members, each with the list and the member that a permission has for it."""
 
 
 def _on_tagged_rules(action: str, call: Call, request: Request) -> Iterable[Access]:
@@ -38,11 +44,8 @@ def _on_tagged_rules(action: str, call: Call, request: Request) -> Iterable[Acce
 def authorize(call: Call, request: Request, *, egress: bool) -> Shape:
     group = GROUP.use(call, requested_group(call, request).id)
     tags = new_tags(request, RULE)
-    rules = []
-    for draft in requested_rules(call, request, group, egress):
-        if draft.peer_group_id:
-            GROUP.use(call, draft.peer_group_id)
-        rules.append(put_rule(call.tx, replace(draft, tags=tags)))
+    drafts = requested_rules(call, request, group, egress)
+    rules = [_store(call, replace(draft, tags=tags)) for draft in drafts]
     return {"Return": True, "SecurityGroupRules": [_shape(rule) for rule in rules]}
 
 
@@ -103,6 +106,36 @@ _register("Ingress", egress=False)
 _register("Egress", egress=True)
 
 
+def _on_modified_rules(call: Call, request: Request) -> Iterable[Access]:
+    ids = (change["SecurityGroupRuleId"] for change in request["SecurityGroupRules"])
+    return (access_by_id(call, RULE, id) for id in distinct(ids))
+
+
+@operation(
+    "ec2",
+    "ModifySecurityGroupRules",
+    access=all_of(on_group, _on_modified_rules),
+    honours=[
+        "GroupId",
+        "SecurityGroupRules.SecurityGroupRuleId",
+        *(
+            f"SecurityGroupRules.SecurityGroupRule.{member}"
+            for member in ("IpProtocol", "FromPort", "ToPort", "Description", *PEER_MEMBERS)
+        ),
+    ],
+)
+def modify_rules(call: Call, request: aws.ModifySecurityGroupRulesRequestTypeDef) -> Shape:
+    group = GROUP.use(call, request["GroupId"])
+    for change in request["SecurityGroupRules"]:
+        old = RULE.get(call, change["SecurityGroupRuleId"])
+        if old.group_id != group.id:
+            raise AwsError(RULE.not_found, f"{old.id} is not a rule of {group.id}.")
+        permission = _as_permission(old, required(change, "SecurityGroupRule"))
+        (new,) = requested_rules(call, {"IpPermissions": [permission]}, group, old.egress)
+        _store(call, replace(new, id=old.id, created=old.created, tags=old.tags))
+    return {"Return": True}
+
+
 @operation(
     "ec2",
     "DescribeSecurityGroupRules",
@@ -113,6 +146,24 @@ _register("Egress", egress=True)
 def describe_rules(call: Call, request: aws.DescribeSecurityGroupRulesRequestTypeDef) -> Shape:
     rules = described(call, request, RULE, "SecurityGroupRuleIds", FILTERS)
     return {"SecurityGroupRules": [_shape(rule) for rule in rules]}
+
+
+def _store(call: Call, rule: SecurityGroupRule) -> SecurityGroupRule:
+    if rule.peer_group_id:
+        GROUP.use(call, rule.peer_group_id)
+    return put_rule(call.tx, rule)
+
+
+def _as_permission(old: SecurityGroupRule, wanted: Request) -> Request:
+    """What ModifySecurityGroupRules asks for, in the form that the other calls take."""
+    at_most_one(wanted, *PEER_MEMBERS)
+    member = "CidrIpv4" if old.cidr else "CidrIpv6" if old.ipv6_cidr else "ReferencedGroupId"
+    if not wanted.get(member):
+        raise AwsError(
+            "InvalidParameterValue", f"{old.id} keeps its kind of peer, so give {member}."
+        )
+    peers, peer = PEER_MEMBERS[member]
+    return {**wanted, peers: [{peer: wanted[member], "Description": wanted.get("Description")}]}
 
 
 def _rule_of(call: Call, group: SecurityGroup, egress: bool, id: str) -> SecurityGroupRule:

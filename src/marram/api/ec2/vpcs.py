@@ -71,7 +71,10 @@ def describe_vpc_attribute(call: Call, request: aws.DescribeVpcAttributeRequestT
     member, value = {
         "enableDnsSupport": ("EnableDnsSupport", vpc.dns_support),
         "enableDnsHostnames": ("EnableDnsHostnames", vpc.dns_hostnames),
-        "enableNetworkAddressUsageMetrics": ("EnableNetworkAddressUsageMetrics", False),
+        "enableNetworkAddressUsageMetrics": (
+            "EnableNetworkAddressUsageMetrics",
+            vpc.address_usage_metrics,
+        ),
     }[request["Attribute"]]
     return {"VpcId": vpc.id, member: {"Value": value}}
 
@@ -81,10 +84,14 @@ def describe_vpc_attribute(call: Call, request: aws.DescribeVpcAttributeRequestT
     "ModifyVpcAttribute",
     access=ON_VPC,
     honours=["VpcId", "EnableDnsSupport", "EnableDnsHostnames"],
+    recorded=["EnableNetworkAddressUsageMetrics"],
 )
 def modify_vpc_attribute(call: Call, request: aws.ModifyVpcAttributeRequestTypeDef) -> Shape:
     changes = attribute_changes(
-        request, dns_support="EnableDnsSupport", dns_hostnames="EnableDnsHostnames"
+        request,
+        dns_support="EnableDnsSupport",
+        dns_hostnames="EnableDnsHostnames",
+        address_usage_metrics="EnableNetworkAddressUsageMetrics",
     )
     call.tx.update(VPC.get(call, request["VpcId"]), **changes)
     return {}

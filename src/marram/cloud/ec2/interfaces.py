@@ -6,7 +6,7 @@ from itertools import islice
 from math import ceil
 
 from marram.cloud.ec2.address_pool import PREFIX_SIZE, AddressPool
-from marram.cloud.ec2.records import NetworkInterface, SecurityGroup, Subnet
+from marram.cloud.ec2.records import ElasticIpAssociation, NetworkInterface, SecurityGroup, Subnet
 from marram.cloud.ec2.security_groups import default_group
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
@@ -48,6 +48,13 @@ def draft_interface(
         mac="02:" + secrets.token_bytes(5).hex(":"),
         group_ids=usable_groups(tx, subnet.vpc_id, group_ids),
     )
+
+
+def delete_interface(tx: Transaction, interface: NetworkInterface) -> None:
+    """Its Elastic IP is free in the same instant."""
+    for association in tx.all(ElasticIpAssociation, interface_id=interface.id):
+        tx.delete(association)
+    tx.delete(interface)
 
 
 def usable_groups(tx: Transaction, vpc_id: str, group_ids: Iterable[str]) -> tuple[str, ...]:

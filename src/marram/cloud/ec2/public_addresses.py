@@ -1,6 +1,6 @@
 """Public addresses, from the installation's range."""
 
-from marram.cloud.ec2.records import PublicAddress
+from marram.cloud.ec2.records import ElasticIpAssociation, PublicAddress
 from marram.cloud.installation import AddressesExhausted, free_address, installation_of
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
@@ -26,6 +26,8 @@ def new_public_address(
 
 
 def public_address_of(tx: Transaction, interface_id: str) -> str | None:
+    if association := tx.find(ElasticIpAssociation, interface_id=interface_id):
+        return association.address
     address = tx.find(PublicAddress, interface_id=interface_id)
     return address.id if address else None
 

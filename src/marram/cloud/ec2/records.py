@@ -17,14 +17,38 @@ class Vpc(Record, frozen=True, kw_only=True):
     is_default: bool = False
     dns_support: bool = True
     dns_hostnames: bool = False
+    address_usage_metrics: bool = False
+    """Recorded only."""
+
+
+class AclEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """Its protocol, ports and blocks are as in a security group's rule."""
+
+    egress: bool
+    number: int
+    allow: bool
+    protocol: str
+    from_port: int = -1
+    to_port: int = -1
+    cidr: str | None = None
+    ipv6_cidr: str | None = None
 
 
 class NetworkAcl(Record, frozen=True, kw_only=True):
-    """A VPC's default one, which serves all its subnets and allows everything."""
+    """With no field changed it is a VPC's default one, which starts by allowing everything."""
 
     kind = "network-acl"
 
     vpc_id: str
+    is_default: bool = True
+    entries: tuple[AclEntry, ...] = tuple(
+        AclEntry(egress=egress, number=100, allow=True, protocol="-1", cidr="0.0.0.0/0")
+        for egress in (True, False)
+    )
+    """In each direction by rising number. The first match decides, and no match denies."""
+
+    def uses(self) -> Iterable[str]:
+        return [Vpc.key_of(self.vpc_id)]
 
 
 class Subnet(Record, frozen=True, kw_only=True):
@@ -35,9 +59,12 @@ class Subnet(Record, frozen=True, kw_only=True):
     zone: str
     map_public_ip: bool = False
     is_default: bool = False
+    network_acl_id: str | None = None
+    """None stands for its VPC's default one."""
 
     def uses(self) -> Iterable[str]:
-        return [Vpc.key_of(self.vpc_id)]
+        acl = [NetworkAcl.key_of(self.network_acl_id)] if self.network_acl_id else []
+        return [Vpc.key_of(self.vpc_id), *acl]
 
 
 class InternetGateway(Record, frozen=True, kw_only=True):
@@ -50,10 +77,11 @@ class InternetGateway(Record, frozen=True, kw_only=True):
 
 
 class Route(msgspec.Struct, frozen=True, kw_only=True):
-    """A black hole while its gateway is not attached to the VPC. Local routes are implied."""
+    """A black hole while its gateway is detached or deleted. Local routes are implied."""
 
     destination: str
     gateway_id: str
+    """An internet gateway's or a NAT gateway's."""
 
 
 class RouteTable(Record, frozen=True, kw_only=True):
@@ -124,18 +152,65 @@ class NetworkInterface(Record, frozen=True, kw_only=True):
     description: str = ""
     source_dest_check: bool = True
     attached_to: str | None = None
-    """The key of an instance, or of a control plane member."""
+    """The key of an instance, a control plane member or a NAT gateway."""
 
     def uses(self) -> Iterable[str]:
         return [Subnet.key_of(self.subnet_id), *map(SecurityGroup.key_of, self.group_ids)]
 
 
 class PublicAddress(Record, frozen=True, kw_only=True):
-    """The `id` is the address. It stands for an interface's own, or for a cluster's endpoint."""
+    """The `id` is the address. Its owner is an instance, a cluster or an Elastic IP."""
 
     kind = "public-address"
 
     interface_id: str | None = None
+
+
+class ElasticIp(Record, frozen=True, kw_only=True):
+    """It owns the `PublicAddress` that reserves its address."""
+
+    kind = "elastic-ip"
+
+    address: str
+
+
+class ElasticIpAssociation(Record, frozen=True, kw_only=True):
+    """Owned by its interface, whose own public address it hides."""
+
+    kind = "elastic-ip-association"
+
+    allocation_id: str
+    address: str
+    interface_id: str
+
+    def uses(self) -> Iterable[str]:
+        return [ElasticIp.key_of(self.allocation_id)]
+
+
+class NatGateway(Record, frozen=True, kw_only=True):
+    """What was asked for. It owns an interface, with which its Elastic IP is associated."""
+
+    kind = "natgateway"
+
+    vpc_id: str
+    subnet_id: str
+    interface_id: str
+    private_address: str
+    allocation_id: str
+    public_address: str
+    desired: Literal["available", "deleted"] = "available"
+    lacked_internet_gateway: bool = False
+    """Whether it was given up on, rather than deleted by a call."""
+    deleted: datetime | None = None
+    """Set once it holds nothing. The record stays a while for DescribeNatGateways."""
+
+
+class NatGatewayStatus(Record, frozen=True, kw_only=True):
+    """Exists, under the gateway's id, while the router has the gateway. Only the host writes it."""
+
+    kind = "natgateway-status"
+
+    vpc_id: str
 
 
 class MetadataOptions(msgspec.Struct, frozen=True, kw_only=True):

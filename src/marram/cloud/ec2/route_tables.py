@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from marram.cloud.ec2.records import RouteTable, RouteTableAssociation, Subnet, Vpc
+from marram.cloud.ec2.records import (
+    InternetGateway,
+    NatGateway,
+    RouteTable,
+    RouteTableAssociation,
+    Subnet,
+    Vpc,
+)
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
 
@@ -13,6 +20,14 @@ def new_route_table(tx: Transaction, vpc: Vpc, tags: Mapping[str, str]) -> Route
             id=new_id("rtb"), account=vpc.account, region=vpc.region, tags=dict(tags), vpc_id=vpc.id
         )
     )
+
+
+def live_gateway_ids(tx: Transaction, vpc_id: str) -> set[str]:
+    """A route to any other gateway is a black hole."""
+    return {
+        *(gateway.id for gateway in tx.all(InternetGateway, vpc_id=vpc_id)),
+        *(gateway.id for gateway in tx.all(NatGateway, vpc_id=vpc_id, desired="available")),
+    }
 
 
 def associate(tx: Transaction, table: RouteTable, subnet_id: str | None) -> RouteTableAssociation:

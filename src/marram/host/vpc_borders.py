@@ -1,0 +1,119 @@
+"""Compiles what lies outside an interface: network ACLs, route tables and gateways.
+
+Unlike a security group, none of it trusts a connection: every packet is judged, replies too. Each
+chain either drops the packet or returns.
+"""
+
+from collections.abc import Iterator
+
+from marram.host.nft_text import UPLINK, by_link, chain, is_ipv4, matching
+from marram.host.vpc_plan import Nat, VpcPlan
+from marram.linux.network import nft_set
+
+
+def border_chains(plan: VpcPlan) -> Iterator[str]:
+    """The way in is the chain `borders`, for the forward hook."""
+
+    def by_subnet(side: str, verdict: str) -> str:
+        return by_link(side, {p.link: f"{verdict}-{p.subnet_id}" for p in plan.ports.values()})
+
+    yield chain(
+        "borders",
+        by_subnet("iifname", "jump leave"),
+        by_subnet("oifname", "jump enter"),
+        f"oifname {UPLINK} goto exits",
+        *(
+            f"ct direction reply ct reply ip daddr {nat.public_address} goto cross-{id}"
+            for id, nat in plan.nats.items()
+        ),
+    )
+    yield chain("exits", by_subnet("iifname", "goto routes"), "drop")
+    yield from _acl_chains(plan)
+    yield from _subnet_chains(plan)
+    yield from _internet_gateway_chains(plan)
+    for mark, (id, nat) in enumerate(plan.nats.items(), 1):
+        yield from _nat_chains(plan, id, nat, mark)
+    yield from _translation_chains(plan)
+
+
+def _acl_chains(plan: VpcPlan) -> Iterator[str]:
+    for id, entries in plan.acls.items():
+        for direction, egress in (("egress", True), ("ingress", False)):
+            rules = (
+                f"{matching(entry, str(entry.cidr))} {'return' if entry.allow else 'drop'}"
+                for entry in entries
+                if entry.egress == egress and is_ipv4(entry)
+            )
+            yield chain(f"{direction}-{id}", *rules, "drop")
+
+
+def _subnet_chains(plan: VpcPlan) -> Iterator[str]:
+    gateways = {
+        plan.internet_gateway_id: "goto internet",
+        **{id: f"goto through-{id}" for id in plan.nats},
+    }
+    for id, subnet in plan.subnets.items():
+        # By link and not by address, which an interface with no source check can choose.
+        links = [f'"{port.link}"' for port in plan.ports.values() if port.subnet_id == id]
+        if not links:
+            continue
+        inside = nft_set(links)
+        yield chain(f"leave-{id}", f"oifname != {inside} goto egress-{subnet.acl_id}")
+        yield chain(f"enter-{id}", f"iifname != {inside} goto ingress-{subnet.acl_id}")
+        routes = (
+            f"ip daddr {route.destination} {gateways.get(route.gateway_id, 'drop')}"
+            for route in subnet.routes
+        )
+        yield chain(f"routes-{id}", *routes, "drop")
+
+
+def _internet_gateway_chains(plan: VpcPlan) -> Iterator[str]:
+    public = {port: port.public_address for port in plan.ports.values() if port.public_address}
+    ways = {port.link: f"goto exit-{port.link}" for port in public}
+    yield chain("internet", by_link("iifname", ways), "drop")
+    for port, address in public.items():
+        yield chain(f"exit-{port.link}", f"ip saddr != {port.address} drop", _only_as(address))
+
+
+def _nat_chains(plan: VpcPlan, id: str, nat: Nat, mark: int) -> Iterator[str]:
+    subnet = plan.subnets[nat.subnet_id]
+    # Whichever way it goes, a packet enters the gateway's subnet and then leaves it.
+    yield chain(f"cross-{id}", f"jump ingress-{subnet.acl_id}", f"goto egress-{subnet.acl_id}")
+    routes = (
+        f"ip daddr {route.destination} "
+        + ("return" if route.gateway_id == plan.internet_gateway_id else "drop")
+        for route in subnet.routes
+    )
+    yield chain(
+        f"through-{id}",
+        # It carries no answer to a connection that came in by an internet gateway.
+        "ct status dnat drop",
+        _only_as(nat.public_address),
+        f"jump cross-{id}",
+        f"meta mark set {mark}",
+        *routes,
+        "drop",
+    )
+
+
+def _translation_chains(plan: VpcPlan) -> Iterator[str]:
+    public = [port for port in plan.ports.values() if port.public_address]
+    yield chain(
+        "arriving",
+        "type nat hook prerouting priority dstnat",
+        *(f"iifname {UPLINK} ip daddr {p.public_address} dnat to {p.address}" for p in public),
+    )
+    yield chain(
+        "leaving",
+        "type nat hook postrouting priority srcnat",
+        *(
+            f"oifname {UPLINK} meta mark {mark} snat to {nat.public_address}"
+            for mark, nat in enumerate(plan.nats.values(), 1)
+        ),
+        *(f"oifname {UPLINK} ip saddr {p.address} snat to {p.public_address}" for p in public),
+    )
+
+
+def _only_as(address: str) -> str:
+    """A connection keeps its first translation, so it ends when its route turns to another."""
+    return f"ct direction original ct status snat ct reply ip daddr != {address} drop"
