@@ -269,7 +269,7 @@ def test_bad_launches_change_nothing(cloud, ec2, subnet):
         ({"IamInstanceProfile": {"Name": "ghost"}}, "InvalidParameterValue", "ghost"),
         ({"Placement": {"AvailabilityZone": "us-east-1c"}}, "InvalidParameterValue", subnet),
         ({"MetadataOptions": {"HttpPutResponseHopLimit": 65}}, "InvalidParameterValue", "65"),
-        ({"KeyName": "mine"}, "UnsupportedOperation", "KeyName"),
+        ({"KeyName": "mine"}, "InvalidKeyPair.NotFound", "mine"),
         ({"DryRun": True}, "DryRunOperation", ""),
         (
             {"NetworkInterfaces": [{"NetworkInterfaceId": interface}]},

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from marram.blobs.folder import Blobs
 from marram.cloud.autoscaling.records import AutoScalingGroup, LaunchFailure
-from marram.cloud.autoscaling.scaling import instances_of
+from marram.cloud.autoscaling.scaling import instances_of, is_outdated
 from marram.cloud.database import Database
-from marram.cloud.ec2.instances import instance_state
+from marram.cloud.ec2.instances import instance_state, terminate
 from marram.cloud.ec2.records import Instance, Machine, console_blob
 from marram.cloud.eks.nodegroups import JOIN_PATIENCE, Nodegroup, NodegroupStatus
-from marram.cloud.eks.nodes import Node, node_id
+from marram.cloud.eks.nodes import Node, marks_due, node_id
 from marram.cloud.eks.records import Issue
-from marram.cloud.eks.updates import end_update, updates_in_progress
+from marram.cloud.eks.updates import Update, end_update, updates_in_progress
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -33,6 +33,10 @@ class Census:
     ready: int
     settled: bool
     """Exactly the wanted nodes are Ready, and nothing is left of any other."""
+    marked: bool
+    """Every Node has the group's present labels and taints."""
+    superseded: tuple[Instance, ...]
+    """Outdated instances whose successors are Ready."""
     faults: tuple[Issue, ...]
     """What is known to be wrong."""
     delays: tuple[Issue, ...]
@@ -56,6 +60,8 @@ def _observe(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
     if status.state == "CREATE_FAILED":
         return SETTLED
     census = _take_census(tx, blobs, group)
+    for instance in census.superseded:
+        terminate(tx, instance)
     _end_updates(tx, group, census)
     if census.settled:
         tx.update(status, state="ACTIVE", issues=(), deadline=None)
@@ -82,7 +88,7 @@ def _end_updates(tx: Transaction, group: Nodegroup, census: Census) -> None:
         size = update.params.get("DesiredSize")
         if size is not None and int(size) != census.wanted:
             end_update(tx, update, "Cancelled")
-        elif size is None or census.settled:
+        elif _is_in_effect(update, census):
             end_update(tx, update, "Successful")
         elif _has_passed(update.deadline):
             errors = tuple(
@@ -90,6 +96,11 @@ def _end_updates(tx: Transaction, group: Nodegroup, census: Census) -> None:
                 for e in census.issues(overdue=True)
             )
             end_update(tx, update, "Failed", errors)
+
+
+def _is_in_effect(update: Update, census: Census) -> bool:
+    changes_nodes = update.type == "VersionUpdate" or "DesiredSize" in update.params
+    return census.settled if changes_nodes else census.marked
 
 
 def _take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
@@ -120,10 +131,28 @@ def _take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
         else:
             delays.append(_delay_of(blobs, instance, state, node))
 
-    strays = [n for n in tx.all(Node, group_key=scaling.key) if n.instance_id not in ready]
+    nodes = tx.all(Node, group_key=scaling.key)
+    unmarked = [node for node in nodes if marks_due(tx, node)]
+    for node in unmarked:
+        message = f"The Node {node.name} does not have the group's labels and taints yet."
+        delays.append(Issue("ClusterUnreachable", message, (node.instance_id,)))
+
     wanted = scaling.sizes.desired
-    settled = len(ready) == len(instances) == wanted and not strays and (serving or not wanted)
-    return Census(wanted, len(ready), settled, tuple(faults), tuple(delays))
+    outdated = [i for i in instances if i.desired == "running" and is_outdated(i, scaling)]
+    outdated.sort(key=lambda each: each.id in ready)
+    successors = len(ready - {each.id for each in outdated})
+    superseded = outdated[: max(0, successors + len(outdated) - wanted)]
+    strays = [node for node in nodes if node.instance_id not in ready]
+    complete = len(ready) == len(instances) == wanted and (serving or not wanted)
+    return Census(
+        wanted=wanted,
+        ready=len(ready),
+        settled=complete and not (strays or outdated or unmarked),
+        marked=not unmarked,
+        superseded=tuple(superseded),
+        faults=tuple(faults),
+        delays=tuple(delays),
+    )
 
 
 def _error_of(tx: Transaction, blobs: Blobs, instance: Instance, *, has_joined: bool) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 NODE_CONFIG_TYPE = "application/node.eks.aws"
+WRAPPING_TYPES = ("application/octet-stream", "application/x-gzip")
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -24,11 +25,15 @@ class UserData:
 
 def parse(raw: bytes) -> UserData:
     data = UserData()
+    _add_whole(data, raw)
+    return data
+
+
+def _add_whole(data: UserData, raw: bytes) -> None:
     try:
         _add(data, gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         data.problems.append(f"user data is not valid gzip: {error}")
-    return data
 
 
 def _add(data: UserData, content: bytes, content_type: str = "") -> None:
@@ -40,7 +45,11 @@ def _add(data: UserData, content: bytes, content_type: str = "") -> None:
         data.scripts.append(script.replace(b"\r\n", b"\n") if saved_on_windows else script)
     elif not content_type and (message := email.message_from_bytes(content)).is_multipart():
         for part in message.walk():
-            if isinstance(payload := part.get_payload(decode=True), bytes):
+            if not isinstance(payload := part.get_payload(decode=True), bytes):
+                continue
+            if part.get_content_type() in WRAPPING_TYPES:
+                _add_whole(data, payload)
+            else:
                 _add(data, payload, part.get_content_type())
     elif content_type == NODE_CONFIG_TYPE or b"node.eks.aws/" in content:
         _add_node_config(data, content)

@@ -16,6 +16,7 @@ _DPKG_OPTIONS = (
     "path-include=/usr/share/doc/*/copyright",
 )
 _FROM_THE_HOST = ("etc/resolv.conf", "etc/hosts", "etc/hostname", "etc/machine-id")
+_ADD_USER = 'chroot "$1" useradd --create-home --shell /bin/bash --uid 1000 ec2-user'
 _LOG_LINES_SHOWN = 15
 
 
@@ -30,6 +31,7 @@ def build_debian(root: Path) -> None:
             "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg",  # Ubuntu does not trust it
             f"--include={','.join(DEBIAN_PACKAGES)}",
             *(f"--dpkgopt={option}" for option in _DPKG_OPTIONS),
+            f"--customize-hook={_ADD_USER}",
             DEBIAN_SUITE,
             root,
         ],
@@ -49,3 +51,8 @@ def build_debian(root: Path) -> None:
     for name in ("etc/resolv.conf", "etc/hosts"):  # mount points
         (root / name).touch()
         (root / name).chmod(0o644)
+    for key in root.glob("etc/ssh/ssh_host_*"):  # Each machine makes its own.
+        key.unlink()
+    sudoers = root / "etc/sudoers.d/ec2-user"
+    sudoers.write_text("ec2-user ALL=(ALL) NOPASSWD:ALL\n")
+    sudoers.chmod(0o440)

@@ -50,11 +50,13 @@ DEBIAN_PACKAGES = (
     "iptables",
     "mount",
     "nftables",
+    "openssh-server",
     "openssl",
     "procps",
     "python3",
     "python3-yaml",
     "runc",
+    "sudo",
     "util-linux",
 )
 DEBIAN = Recipe("debian", 1, (DEBIAN_SUITE, *DEBIAN_PACKAGES))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 ARCHITECTURE = "x86_64"
 DEFAULT_MINOR = "1.34"
-_IMAGE_DATE = "20261201"
+IMAGE_DATE = "20261201"
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,11 @@ class Release:
     @property
     def release_version(self) -> str:
         """A node group's `releaseVersion`, in the form that EKS gives its own images."""
-        return f"{self.version}-{_IMAGE_DATE}"
+        return f"{self.version}-{IMAGE_DATE}"
+
+    @property
+    def image_name(self) -> str:
+        return f"marram-node-{self.release_version}"
 
     @property
     def image_id(self) -> str:

@@ -13,7 +13,7 @@ from marram.cloud.record import now
 from marram.cloud.sealing import seal, unseal
 from marram.cloud.transaction import Transaction
 from marram.web.http import Request, Response
-from marram.web.metadata_tree import Node, metadata_tree
+from marram.web.metadata_tree import LISTING, Node, metadata_tree
 
 TOKEN = "x-aws-ec2-metadata-token"
 TOKEN_TTL = "x-aws-ec2-metadata-token-ttl-seconds"
@@ -102,6 +102,8 @@ def _answer(node: Node) -> Response:
         return Response(200, node, "application/octet-stream")
     if isinstance(node, str):
         return Response(200, node.encode())
+    if LISTING in node:
+        return _answer(node[LISTING])
     names = (
         name + "/" if isinstance(child, dict) else name
         for name, child in sorted(node.items())

@@ -15,6 +15,8 @@ from marram.cloud.transaction import Transaction
 from marram.images.releases import ARCHITECTURE
 
 CREDENTIALS_LIFETIME = timedelta(hours=6)
+LISTING = ""
+"""The entry of a folder that is not listed in the usual way."""
 
 Document = dict[str, object]
 Node = dict[str, "Node"] | str | bytes | Callable[[], Document] | None
@@ -62,6 +64,7 @@ def metadata_tree(tx: Transaction, instance: Instance) -> Node:
                 "region": instance.region,
             },
             "public-ipv4": public_address,
+            "public-keys": _public_keys(instance),
             "reservation-id": instance.reservation_id,
             "security-groups": groups,
             "services": {"domain": "amazonaws.com", "partition": "aws"},
@@ -70,6 +73,11 @@ def metadata_tree(tx: Transaction, instance: Instance) -> Node:
         "user-data": instance.user_data or None,
         "dynamic": {"instance-identity": {"document": partial(_identity, instance, interface)}},
     }
+
+
+def _public_keys(instance: Instance) -> Node:
+    key: Node = {"openssh-key": instance.authorized_key}
+    return {LISTING: f"0={instance.key_name}", "0": key} if instance.key_name else None
 
 
 def _iam(tx: Transaction, instance: Instance) -> Node:

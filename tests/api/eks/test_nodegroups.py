@@ -101,7 +101,9 @@ def test_bad_groups_are_refused_at_once_and_change_nothing(site):
         ({"taints": [taint | {"value": "b:c"}]}, "b:c"),
         ({"taints": [taint, taint]}, "2 times"),
         ({"updateConfig": {"maxUnavailable": 1, "maxUnavailablePercentage": 1}}, "not both"),
-        ({"diskSize": 100}, "diskSize"),
+        ({"diskSize": 0}, "not 0"),
+        ({"remoteAccess": {"ec2SshKey": "absent"}}, "absent"),
+        ({"nodeRepairConfig": {"enabled": True}}, "nodeRepairConfig"),
     ]:
         with refused("InvalidParameterException", cause, 400):
             site.create_group(**request)
@@ -174,8 +176,8 @@ def test_update_config_and_bad_updates(site):
         resize(site, 9)
     with refused("InvalidParameterException", "nothing to update"):
         update(site)
-    with refused("InvalidParameterException", "labels"):
-        update(site, labels={"addOrUpdateLabels": {"a": "b"}})
+    with refused("InvalidParameterException", "b,c"):
+        update(site, labels={"addOrUpdateLabels": {"a": "b,c"}})
 
 
 @pytest.mark.parametrize("call", ["terminate_instances", "stop_instances"])

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from marram.api.ec2.filters import filtered, member
 from marram.api.operation import Call, Shape, any_resource, operation
-from marram.cloud.ec2.instances import release_of
+from marram.cloud.ec2.instances import ROOT_DEVICE, release_of
+from marram.cloud.ec2.records import RootVolume
 from marram.images.cache import NotCached
 from marram.images.releases import ARCHITECTURE, RELEASES, Release
 from marram.wire.errors import AwsError
@@ -57,7 +58,7 @@ def cached_release(call: Call, image_id: str) -> Release:
 def _shape(release: Release) -> Shape:
     return {
         "ImageId": release.image_id,
-        "Name": f"marram-node-{release.release_version}",
+        "Name": release.image_name,
         "Description": f"Debian with Kubernetes {release.version}",
         "Architecture": ARCHITECTURE,
         "ImageType": "machine",
@@ -69,5 +70,8 @@ def _shape(release: Release) -> Shape:
         "RootDeviceType": "ebs",
         "VirtualizationType": "hvm",
         "ImdsSupport": "v2.0",
-        "BlockDeviceMappings": [],
+        "RootDeviceName": ROOT_DEVICE,
+        "BlockDeviceMappings": [
+            {"DeviceName": ROOT_DEVICE, "Ebs": {"VolumeSize": RootVolume().size_gib}}
+        ],
     }

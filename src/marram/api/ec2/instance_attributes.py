@@ -46,7 +46,7 @@ def describe_attribute(call: Call, request: aws.DescribeInstanceAttributeRequest
         },
         "disableApiTermination": {"DisableApiTermination": {"Value": False}},
         "disableApiStop": {"DisableApiStop": {"Value": False}},
-        "ebsOptimized": {"EbsOptimized": {"Value": False}},
+        "ebsOptimized": {"EbsOptimized": {"Value": instance.ebs_optimized}},
         "blockDeviceMapping": {"BlockDeviceMappings": []},
     }
     if request["Attribute"] not in attributes:

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 from marram.api.operation import Call
 from marram.cloud.ec2 import records
+from marram.cloud.ec2.key_pairs import KeyPair
+from marram.cloud.ec2.launch_templates import LaunchTemplate
 from marram.cloud.record import Record
 from marram.wire.errors import AwsError
 
@@ -58,6 +60,10 @@ VPC = Kind(records.Vpc, "vpc", "InvalidVpcID.NotFound", "InvalidVpcID.Malformed"
 SUBNET = Kind(records.Subnet, "subnet", "InvalidSubnetID.NotFound", "InvalidSubnetID.Malformed")
 GROUP = Kind(records.SecurityGroup, "sg", "InvalidGroup.NotFound", "InvalidGroupId.Malformed")
 INSTANCE = Kind(records.Instance, "i", "InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
+KEY_PAIR = Kind(KeyPair, "key", "InvalidKeyPair.NotFound", "InvalidParameterValue")
+LAUNCH_TEMPLATE = Kind(
+    LaunchTemplate, "lt", "InvalidLaunchTemplateId.NotFound", "InvalidLaunchTemplateId.Malformed"
+)
 NETWORK_ACL = Kind(
     records.NetworkAcl, "acl", "InvalidNetworkAclID.NotFound", "InvalidNetworkAclId.Malformed"
 )
@@ -104,6 +110,8 @@ TAGGABLE: tuple[Kind[Record], ...] = (
     SUBNET,
     GROUP,
     INSTANCE,
+    KEY_PAIR,
+    LAUNCH_TEMPLATE,
     NETWORK_ACL,
     ROUTE_TABLE,
     GATEWAY,

@@ -1,43 +1,36 @@
 """RunInstances."""
 
-from __future__ import annotations
-
-import base64
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
+from marram.api.ec2 import launch_settings
 from marram.api.ec2.access import access_by_id, access_to, access_to_create, instance_conditions
 from marram.api.ec2.images import cached_release
-from marram.api.ec2.instance_attributes import METADATA_MEMBERS, changed_metadata, checked_user_data
+from marram.api.ec2.instance_attributes import changed_metadata
 from marram.api.ec2.instance_shapes import reservation_shapes
 from marram.api.ec2.interfaces import (
-    NEW_INTERFACE_DEFAULTS,
     configured,
     primary_address,
     require_free,
 )
-from marram.api.ec2.kinds import GROUP, INSTANCE, INTERFACE, VPC, arn
+from marram.api.ec2.key_pairs import access_to_key
+from marram.api.ec2.kinds import GROUP, INSTANCE, INTERFACE, LAUNCH_TEMPLATE, VPC, arn
 from marram.api.ec2.launch_network import (
-    INSTANCE_LEVEL_MEMBERS,
-    NEW_INTERFACE_MEMBERS,
     LaunchNetwork,
     launch_network,
 )
+from marram.api.ec2.launch_template_lookup import laid_over, users_template_in, version_of
 from marram.api.ec2.parameters import Request, required
-from marram.api.ec2.tagging import new_tags
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.instance_types import DEFAULT_TYPE
 from marram.cloud.ec2.instances import LaunchSpec, launch
+from marram.cloud.ec2.launch_templates import ID_TAG, VERSION_TAG, LaunchTemplateVersion
 from marram.cloud.ec2.records import Instance, MetadataOptions, NetworkInterface
 from marram.cloud.iam.instance_profiles import find_instance_profile
 from marram.cloud.iam.records import InstanceProfile, Role
 from marram.cloud.record import new_id
 from marram.wire.errors import AwsError
-
-if TYPE_CHECKING:
-    from types_boto3_ec2 import type_defs as aws
 
 MAX_INSTANCES_A_CALL = 100
 MAX_SECONDARIES_A_CALL = 1024
@@ -45,6 +38,11 @@ MAX_SECONDARIES_A_CALL = 1024
 
 
 def _access(call: Call, request: Request) -> Iterator[Access]:
+    request, version = _with_template(call, request)
+    if version:
+        yield access_by_id(call, LAUNCH_TEMPLATE, version.template_id)
+    if key_name := request.get("KeyName"):
+        yield access_to_key(call, key_name)
     instance_type = request.get("InstanceType", DEFAULT_TYPE.name)
     to_create = partial(access_to_create, call, request, action="RunInstances")
     metadata = changed_metadata(MetadataOptions(), request.get("MetadataOptions", {}))
@@ -79,36 +77,21 @@ def _reservation(call: Call, request: Request, id: str) -> Shape:
     "RunInstances",
     access=_access,
     honours=[
-        "ImageId",
-        "InstanceType",
+        *launch_settings.HONOURED,
+        "LaunchTemplate",
         "MinCount",
         "MaxCount",
-        "UserData",
-        "IamInstanceProfile",
-        "TagSpecifications",
-        "Placement.AvailabilityZone",
-        "Placement.AvailabilityZoneId",
-        *INSTANCE_LEVEL_MEMBERS,
-        *(f"MetadataOptions.{member}" for member in METADATA_MEMBERS),
-        *(f"NetworkInterfaces.{member}" for member in NEW_INTERFACE_MEMBERS),
-        "NetworkInterfaces.NetworkInterfaceId",
-        "NetworkInterfaces.DeviceIndex",
+        "SubnetId",
+        "PrivateIpAddress",
     ],
-    defaults={
-        "Placement.Tenancy": "default",
-        "MetadataOptions.HttpProtocolIpv6": "disabled",
-        **{f"NetworkInterfaces.{name}": value for name, value in NEW_INTERFACE_DEFAULTS.items()},
-        "NetworkInterfaces.NetworkCardIndex": 0,
-        "Ipv6AddressCount": 0,
-        "BlockDeviceMappings.Ebs.DeleteOnTermination": True,
-        "SecondaryInterfaces.DeleteOnTermination": True,
-        "PrivateDnsNameOptions.HostnameType": "ip-name",
-    },
+    recorded=launch_settings.RECORDED,
+    defaults={**launch_settings.DEFAULTS, "Ipv6AddressCount": 0},
     replay=Replay(lambda result: result["ReservationId"], _reservation),
 )
-def run_instances(call: Call, request: aws.RunInstancesRequestTypeDef) -> Shape:
+def run_instances(call: Call, request: Request) -> Shape:
+    request, version = _with_template(call, request)
     network = launch_network(call, request)
-    spec = _spec(call, request, network)
+    spec = _spec(call, request, network, version)
     address = primary_address(call, network.subnet, network.specification)
     least, most = _counts(request, only_one=bool(address or network.existing))
     _check_secondaries(network.specification, most)
@@ -124,35 +107,45 @@ def run_instances(call: Call, request: aws.RunInstancesRequestTypeDef) -> Shape:
                 raise
             break
         if not existing:
-            _finish_interface(call, request, instance, network.specification)
+            _finish_interface(call, instance, network.specification)
         call.tx.update(instance, reservation_id=reservation_id, launch_index=index)
     return _reservation(call, request, reservation_id)
 
 
-def _spec(call: Call, request: Request, network: LaunchNetwork) -> LaunchSpec:
+def _with_template(call: Call, request: Request) -> tuple[Request, LaunchTemplateVersion | None]:
+    if not (named := request.get("LaunchTemplate")):
+        return request, None
+    version = version_of(call, users_template_in(call, named), named.get("Version"))
+    return laid_over(version.data, request), version
+
+
+def _spec(
+    call: Call, request: Request, network: LaunchNetwork, version: LaunchTemplateVersion | None
+) -> LaunchSpec:
     profile = _profile(call, request)
-    also_made = [] if network.existing else [INTERFACE]
+    settings = launch_settings.plain_settings(request, MetadataOptions())
+    if network.existing and settings["interface_tags"]:
+        message = f"The launch makes no network-interface to tag, as it uses {network.existing.id}."
+        raise AwsError("InvalidParameterValue", message)
+    if version:
+        settings["tags"] |= {ID_TAG: version.template_id, VERSION_TAG: str(version.number)}
     return LaunchSpec(
         image_id=cached_release(call, required(request, "ImageId")).image_id,
         instance_type=request.get("InstanceType", DEFAULT_TYPE.name),
         group_ids=network.group_ids,
-        user_data=_user_data(request.get("UserData", "")),
+        key_name=request.get("KeyName") or None,
         instance_profile_id=profile.id if profile else None,
-        metadata=changed_metadata(MetadataOptions(), request.get("MetadataOptions", {})),
-        tags=new_tags(request, INSTANCE, *also_made),
         public_ip=False
         if network.existing
         else network.specification.get("AssociatePublicIpAddress"),
+        **settings,
     )
 
 
-def _finish_interface(
-    call: Call, request: Request, instance: Instance, specification: Request
-) -> None:
+def _finish_interface(call: Call, instance: Instance, specification: Request) -> None:
     interface = call.tx.require(NetworkInterface, instance.interface_id)
     call.tx.update(
         configured(call, interface, specification),
-        tags=new_tags(request, INTERFACE, INSTANCE),
         owner=instance.key if specification.get("DeleteOnTermination", True) else None,
     )
 
@@ -192,13 +185,6 @@ def _room(call: Call, network: LaunchNetwork) -> int:
     """How many instances the subnet has single addresses for."""
     secondaries: int = max(0, network.specification.get("SecondaryPrivateIpAddressCount", 0))
     return AddressPool(call.tx, network.subnet).available // (1 + secondaries)
-
-
-def _user_data(encoded: str) -> bytes:
-    try:
-        return checked_user_data(base64.b64decode("".join(encoded.split()), validate=True))
-    except ValueError:
-        raise AwsError("InvalidUserData.Malformed", "UserData is not valid base64.") from None
 
 
 def _profile(call: Call, request: Request) -> InstanceProfile | None:

@@ -27,6 +27,10 @@ class AutoScalingGroup(Record, frozen=True, kw_only=True):
     template_version: int
     instance_types: tuple[str, ...]
     """In order of preference. They override the template's."""
+    oldest_version: int = 1
+    """Instances from earlier versions of the template are outdated, and get successors."""
+    surge: int = 1
+    """How far it may pass its desired size while it has outdated instances."""
 
     @property
     def template_version_id(self) -> str:

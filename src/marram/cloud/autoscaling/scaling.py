@@ -6,7 +6,7 @@ import msgspec
 
 from marram.cloud.autoscaling.records import AutoScalingGroup, LaunchFailure
 from marram.cloud.ec2.instances import LaunchSpec, instance_state, launch, terminate
-from marram.cloud.ec2.launch_templates import LaunchTemplateVersion
+from marram.cloud.ec2.launch_templates import ID_TAG, VERSION_TAG, LaunchTemplateVersion
 from marram.cloud.ec2.records import Instance, Subnet
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
@@ -19,16 +19,30 @@ def instances_of(tx: Transaction, group: AutoScalingGroup) -> list[Instance]:
     return [each for each in tx.all(Instance, group_key=group.key) if not each.terminated]
 
 
+def is_outdated(instance: Instance, group: AutoScalingGroup) -> bool:
+    return int(instance.tags[VERSION_TAG]) < group.oldest_version
+
+
+def current_spec(tx: Transaction, group: AutoScalingGroup) -> LaunchSpec:
+    spec = tx.require(LaunchTemplateVersion, group.template_version_id).spec
+    assert spec, "A group launches from a template of its own."
+    return spec
+
+
 def scale(tx: Transaction, group: AutoScalingGroup) -> LaunchFailure | None:
     """Take one bounded step toward the desired size, and return what stands in the way."""
     wanted = 0 if group.deleting else group.sizes.desired
     instances = instances_of(tx, group)
     # Those that run already are kept before those that do not, and the old before the young.
-    kept = sorted(
+    wanted_on = sorted(
         (each for each in instances if each.desired == "running"),
         key=lambda each: instance_state(tx, each) != "running",
-    )[:wanted]
-    kept_ids = {each.id for each in kept}
+    )
+    # Whoever knows when a successor is of use terminates an outdated instance.
+    outdated = [each for each in wanted_on if is_outdated(each, group)][:wanted]
+    wanted = min(wanted, wanted + group.surge - len(outdated))
+    kept = [each for each in wanted_on if not is_outdated(each, group)][:wanted]
+    kept_ids = {each.id for each in (*kept, *outdated)}
     for instance in instances:
         if instance.id not in kept_ids and instance.desired != "terminated":
             terminate(tx, instance)
@@ -64,12 +78,12 @@ def _launch_one(
 
 
 def _spec(tx: Transaction, group: AutoScalingGroup, instance_type: str) -> LaunchSpec:
-    spec = tx.require(LaunchTemplateVersion, group.template_version_id).spec
+    spec = current_spec(tx, group)
     tags = {
         **spec.tags,
         **group.tags,
         "aws:autoscaling:groupName": group.name,
-        "aws:ec2launchtemplate:id": group.template_id,
-        "aws:ec2launchtemplate:version": str(group.template_version),
+        ID_TAG: group.template_id,
+        VERSION_TAG: str(group.template_version),
     }
     return msgspec.structs.replace(spec, instance_type=instance_type, tags=tags)

@@ -7,14 +7,24 @@ import msgspec
 from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.instance_types import instance_type_named
 from marram.cloud.ec2.interfaces import draft_interface
+from marram.cloud.ec2.key_pairs import key_pair_named
 from marram.cloud.ec2.public_addresses import new_public_address, release_public_addresses
-from marram.cloud.ec2.records import Instance, Machine, MetadataOptions, NetworkInterface, Subnet
+from marram.cloud.ec2.records import (
+    Instance,
+    Machine,
+    MetadataOptions,
+    NetworkInterface,
+    RootVolume,
+    Subnet,
+)
 from marram.cloud.ec2.zones import private_dns_name
 from marram.cloud.placement import NoCapacity, place_machine
 from marram.cloud.record import new_id, now
 from marram.cloud.transaction import Transaction
 from marram.images.releases import RELEASES, Release
 from marram.wire.errors import AwsError
+
+ROOT_DEVICE = "/dev/xvda"
 
 State = Literal["pending", "running", "stopping", "stopped", "shutting-down", "terminated"]
 
@@ -27,6 +37,11 @@ class LaunchSpec(msgspec.Struct, frozen=True, kw_only=True):
     instance_profile_id: str | None = None
     metadata: MetadataOptions = MetadataOptions()
     tags: dict[str, str] = {}
+    interface_tags: dict[str, str] = {}
+    root_volume: RootVolume = RootVolume()
+    key_name: str | None = None
+    monitoring: bool = False
+    ebs_optimized: bool = False
     public_ip: bool | None = None
     """None leaves it to the subnet."""
 
@@ -50,11 +65,13 @@ def launch(
 ) -> Instance:
     """A new instance, on a free `interface` or on its own. If this raises, it wrote nothing."""
     size = instance_type_named(spec.instance_type)
+    scope = subnet.account, subnet.region
+    pair = key_pair_named(tx, *scope, spec.key_name) if spec.key_name else None
     id = new_id("i")
     key = Instance.key_of(id)
     if interface is None:
         draft = draft_interface(tx, subnet, spec.group_ids, address or _fresh_address(tx, subnet))
-        interface = msgspec.structs.replace(draft, owner=key)
+        interface = msgspec.structs.replace(draft, owner=key, tags=spec.interface_tags)
     instance = Instance(
         id=id,
         account=subnet.account,
@@ -72,6 +89,11 @@ def launch(
         user_data=spec.user_data,
         instance_profile_id=spec.instance_profile_id,
         metadata=spec.metadata,
+        root_volume=spec.root_volume,
+        key_name=spec.key_name,
+        authorized_key=pair.authorized_key if pair else None,
+        monitoring=spec.monitoring,
+        ebs_optimized=spec.ebs_optimized,
         public_ip=subnet.map_public_ip if spec.public_ip is None else spec.public_ip,
         reservation_id=new_id("r"),
         group_key=group_key,

@@ -220,6 +220,18 @@ class MetadataOptions(msgspec.Struct, frozen=True, kw_only=True):
     tags: bool = False
 
 
+class RootVolume(msgspec.Struct, frozen=True, kw_only=True):
+    """Its size bounds the machine's disk. The rest is only recorded."""
+
+    size_gib: int = 20
+    type: str = "gp3"
+    iops: int | None = None
+    throughput: int | None = None
+    encrypted: bool = False
+    kms_key_id: str | None = None
+    tags: dict[str, str] = {}
+
+
 class Instance(Record, frozen=True, kw_only=True):
     """What was asked for. `Machine` is what its host sees."""
 
@@ -239,6 +251,12 @@ class Instance(Record, frozen=True, kw_only=True):
     user_data: bytes = b""
     instance_profile_id: str | None = None
     metadata: MetadataOptions = MetadataOptions()
+    root_volume: RootVolume = RootVolume()
+    key_name: str | None = None
+    authorized_key: str | None = None
+    """The public key, as it was at the launch."""
+    monitoring: bool = False
+    ebs_optimized: bool = False
     desired: Literal["running", "stopped", "terminated"] = "running"
     starts: int = 1
     reboots: int = 0

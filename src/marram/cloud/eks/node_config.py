@@ -1,5 +1,6 @@
 """Labels and taints, and the user data that carries them into a node's kubelet flags."""
 
+import base64
 import json
 import re
 from collections import Counter
@@ -12,6 +13,21 @@ from marram.cloud.eks.errors import invalid_parameter
 MAX_LABELS = 50
 MAX_TAINTS = 50
 
+_TWO_PARTS = """\
+MIME-Version: 1.0
+Content-Type: multipart/mixed; boundary="//"
+
+--//
+Content-Type: application/node.eks.aws
+
+{node_config}
+--//
+Content-Type: application/octet-stream
+Content-Transfer-Encoding: base64
+
+{users_own}
+--//--
+"""
 _EFFECTS = {
     "NO_SCHEDULE": "NoSchedule",
     "NO_EXECUTE": "NoExecute",
@@ -30,6 +46,17 @@ class Taint(msgspec.Struct, frozen=True, kw_only=True):
     value: str | None = None
     effect: str
     """As EKS spells it, such as `NO_SCHEDULE`."""
+
+    @property
+    def kubernetes_effect(self) -> str:
+        return _EFFECTS[self.effect]
+
+
+class Marks(msgspec.Struct, frozen=True):
+    """The labels and taints that a user gives a node group."""
+
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
 
 
 def check_labels(labels: Mapping[str, str]) -> None:
@@ -60,15 +87,17 @@ def check_taints(taints: Sequence[Taint]) -> None:
             )
 
 
-def user_data(cluster_name: str, labels: Mapping[str, str], taints: Sequence[Taint]) -> bytes:
-    """A NodeConfig document, as nodeadm reads it."""
-    flags = ["--node-labels=" + ",".join(f"{key}={value}" for key, value in labels.items())]
-    if taints:
-        texts = (f"{each.key}={each.value or ''}:{_EFFECTS[each.effect]}" for each in taints)
+def user_data(cluster_name: str | None, marks: Marks, users_own: bytes) -> bytes:
+    """A NodeConfig document, as nodeadm reads it, and after it the user's own data."""
+    flags = ["--node-labels=" + ",".join(f"{key}={value}" for key, value in marks.labels.items())]
+    if marks.taints:
+        texts = (f"{t.key}={t.value or ''}:{t.kubernetes_effect}" for t in marks.taints)
         flags.append("--register-with-taints=" + ",".join(texts))
-    spec = {"cluster": {"name": cluster_name}, "kubelet": {"flags": flags}}
-    document = {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}
-    return json.dumps(document).encode()
+    spec = {"cluster": {"name": cluster_name} if cluster_name else {}, "kubelet": {"flags": flags}}
+    text = json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec})
+    if users_own:
+        text = _TWO_PARTS.format(node_config=text, users_own=base64.encodebytes(users_own).decode())
+    return text.encode()
 
 
 def _check_pair(what: str, key: str, value: str | None) -> None:

@@ -2,23 +2,33 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from math import ceil
 from typing import Literal
 
 import msgspec
 
 from marram.cloud.autoscaling.records import AutoScalingGroup, Sizes
+from marram.cloud.autoscaling.scaling import current_spec
 from marram.cloud.ec2.instances import LaunchSpec
-from marram.cloud.ec2.launch_templates import new_launch_template
-from marram.cloud.ec2.records import MetadataOptions
+from marram.cloud.ec2.launch_templates import (
+    LaunchTemplate,
+    LaunchTemplateVersion,
+    add_version,
+    empty_template,
+)
+from marram.cloud.ec2.records import SecurityGroup, Vpc
+from marram.cloud.ec2.security_groups import ANYWHERE, add_rule, new_group
 from marram.cloud.eks.access import admit_nodes
-from marram.cloud.eks.node_config import Taint, user_data
+from marram.cloud.eks.node_config import Marks, Taint, user_data
 from marram.cloud.eks.records import Cluster, Issue, eks_arn
 from marram.cloud.iam.instance_profiles import new_instance_profile
 from marram.cloud.iam.records import Role
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
-from marram.images.releases import RELEASES
 
+CUSTOM = "CUSTOM"
+"""The `ami_type` of a group whose template names an image, and whose user data the cluster."""
+SSH_PORT = 22
 JOIN_PATIENCE = timedelta(minutes=5)
 """How long a group may lack nodes before its creation, its update or its health fails."""
 
@@ -27,6 +37,23 @@ class UpdateConfig(msgspec.Struct, frozen=True, kw_only=True):
     max_unavailable: int | None = None
     max_unavailable_percentage: int | None = None
     strategy: str | None = None
+
+    def nodes_at_once(self, size: int) -> int:
+        share = ceil(size * (self.max_unavailable_percentage or 0) / 100)
+        return max(1, self.max_unavailable or share)
+
+
+class SourceTemplate(msgspec.Struct, frozen=True, kw_only=True):
+    """The user's launch template. The group launches from a copy, and so outlives it."""
+
+    id: str
+    name: str
+    version: int
+
+
+class RemoteAccess(msgspec.Struct, frozen=True, kw_only=True):
+    key_name: str
+    source_group_ids: tuple[str, ...]
 
 
 class Nodegroup(Record, frozen=True, kw_only=True):
@@ -44,12 +71,22 @@ class Nodegroup(Record, frozen=True, kw_only=True):
     role_arn: str
     subnet_ids: tuple[str, ...]
     instance_types: tuple[str, ...]
+    """Empty if its launch template has the type."""
+    disk_size: int | None = None
+    remote_access: RemoteAccess | None = None
+    source: SourceTemplate | None = None
+    user_data: bytes = b""
+    """That of the user's launch template."""
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     update_config: UpdateConfig
     modified: datetime
     deadline: datetime
     """When its creation fails, if its nodes are not Ready by then."""
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(self.labels, self.taints)
 
     @property
     def arn(self) -> str:
@@ -71,27 +108,27 @@ class NodegroupStatus(Record, frozen=True, kw_only=True):
     """While nodes are missing after its creation: when that starts to count against it."""
 
 
+class LaunchMarks(Record, frozen=True, kw_only=True):
+    """What nodes register with, under the id of the template version that they come from."""
+
+    kind = "launch-marks"
+
+    marks: Marks
+
+
 def add_nodegroup(
-    tx: Transaction, cluster: Cluster, group: Nodegroup, role: Role, sizes: Sizes
+    tx: Transaction, cluster: Cluster, group: Nodegroup, role: Role, sizes: Sizes, spec: LaunchSpec
 ) -> None:
     tx.put(group)
     admit_nodes(tx, cluster, role)
     name = f"eks-{group.id}"
     profile = new_instance_profile(tx, group.account, name, role, owner=group.key)
     tags = {"eks:cluster-name": cluster.name, "eks:nodegroup-name": group.name}
-    image_id = RELEASES[group.version].image_id
-    spec = LaunchSpec(
-        image_id=image_id,
-        instance_type=group.instance_types[0],
-        group_ids=(cluster.security_group_id,),
-        user_data=user_data(cluster.name, _labels(group, image_id), group.taints),
-        instance_profile_id=profile.id,
-        # As on EKS, only Amazon Linux 2 lets pods reach the node's credentials.
-        metadata=MetadataOptions(hop_limit=2 if group.ami_type.startswith("AL2_") else 1),
-        tags=tags | {"aws:eks:cluster-name": cluster.name},
-        public_ip=None,
-    )
-    template = new_launch_template(tx, group, name, spec, tags)
+    group_ids = spec.group_ids
+    if access := group.remote_access:
+        group_ids += (_open_ssh(tx, cluster, group, access).id,)
+    spec = msgspec.structs.replace(spec, group_ids=group_ids, instance_profile_id=profile.id)
+    template = empty_template(group.account, group.region, name, owner=group.key, tags=tags)
     tx.put(
         AutoScalingGroup(
             id=group.id,
@@ -102,19 +139,83 @@ def add_nodegroup(
             name=f"eks-{group.name}-{group.id}",
             sizes=sizes,
             subnet_ids=group.subnet_ids,
-            template_id=template.template_id,
-            template_version=template.number,
-            instance_types=group.instance_types,
+            template_id=template.id,
+            template_version=_add_version(tx, group, template, spec).number,
+            instance_types=group.instance_types or (spec.instance_type,),
         )
     )
 
 
-def _labels(group: Nodegroup, image_id: str) -> dict[str, str]:
-    return group.labels | {
-        "eks.amazonaws.com/nodegroup": group.name,
-        "eks.amazonaws.com/nodegroup-image": image_id,
-        "eks.amazonaws.com/capacityType": group.capacity_type,
-    }
+def remark(tx: Transaction, group: Nodegroup) -> None:
+    """Have future nodes register with the group's present labels and taints."""
+    scaling = tx.require(AutoScalingGroup, group.id)
+    template = tx.require(LaunchTemplate, scaling.template_id)
+    version = _add_version(tx, group, template, current_spec(tx, scaling))
+    tx.update(scaling, template_version=version.number)
+
+
+def replace_nodes(tx: Transaction, group: Nodegroup, spec: LaunchSpec) -> None:
+    """Launch from `spec` from now on, and give each present node a successor."""
+    scaling = tx.require(AutoScalingGroup, group.id)
+    profile_id = current_spec(tx, scaling).instance_profile_id
+    spec = msgspec.structs.replace(spec, instance_profile_id=profile_id)
+    number = _add_version(tx, group, tx.require(LaunchTemplate, scaling.template_id), spec).number
+    tx.update(
+        scaling,
+        template_version=number,
+        oldest_version=number,
+        surge=group.update_config.nodes_at_once(scaling.sizes.desired),
+        instance_types=group.instance_types or (spec.instance_type,),
+    )
+
+
+def _add_version(
+    tx: Transaction, group: Nodegroup, template: LaunchTemplate, spec: LaunchSpec
+) -> LaunchTemplateVersion:
+    marks = Marks(group.labels | _own_labels(group, spec.image_id), group.taints)
+    cluster_name = None if group.ami_type == CUSTOM else group.cluster_name
+    spec = msgspec.structs.replace(
+        spec,
+        user_data=user_data(cluster_name, marks, group.user_data),
+        tags=spec.tags | template.tags | {"aws:eks:cluster-name": group.cluster_name},
+    )
+    version = add_version(tx, template, spec=spec)
+    tx.put(LaunchMarks(id=version.id, owner=version.key, marks=group.marks))
+    return version
+
+
+def _open_ssh(
+    tx: Transaction, cluster: Cluster, group: Nodegroup, access: RemoteAccess
+) -> SecurityGroup:
+    for_ssh = new_group(
+        tx,
+        tx.require(Vpc, cluster.vpc_id),
+        f"eks-remoteAccess-{group.id}",
+        "Security group for all nodes in the nodeGroup to allow SSH access",
+        tags={"eks": group.name, "eks:nodegroup-name": group.name},
+        owner=group.key,
+    )
+    for peer in access.source_group_ids or (None,):
+        add_rule(
+            tx,
+            for_ssh,
+            egress=False,
+            protocol="tcp",
+            from_port=SSH_PORT,
+            to_port=SSH_PORT,
+            cidr=None if peer else ANYWHERE,
+            peer_group_id=peer,
+        )
+    return for_ssh
+
+
+def _own_labels(group: Nodegroup, image_id: str) -> dict[str, str]:
+    labels = {"nodegroup": group.name, "nodegroup-image": image_id}
+    labels["capacityType"] = group.capacity_type
+    if group.source:
+        labels["sourceLaunchTemplateId"] = group.source.id
+        labels["sourceLaunchTemplateVersion"] = str(group.source.version)
+    return {f"eks.amazonaws.com/{name}": value for name, value in labels.items()}
 
 
 def _discovery_tags(cluster: Cluster) -> dict[str, str]:

@@ -2,7 +2,13 @@
 
 from collections.abc import Iterable
 
+from marram.cloud.autoscaling.records import AutoScalingGroup
+from marram.cloud.ec2.launch_templates import ID_TAG, VERSION_TAG, version_id
+from marram.cloud.ec2.records import Instance
+from marram.cloud.eks.node_config import Marks
+from marram.cloud.eks.nodegroups import LaunchMarks, Nodegroup
 from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
 
 
 class Node(Record, frozen=True, kw_only=True):
@@ -17,9 +23,23 @@ class Node(Record, frozen=True, kw_only=True):
     ready: bool
     group_key: str | None
     """The Auto Scaling group whose deletion waits until this object is gone."""
+    marks: Marks | None = None
+    """Its group's labels and taints as they were last put on it, if that was after it joined."""
 
     def uses(self) -> Iterable[str]:
         return [self.group_key] if self.group_key else []
+
+
+def marks_due(tx: Transaction, node: Node) -> tuple[Marks, Marks] | None:
+    """The marks that a node has from its group, and those that it should have, if they differ."""
+    group = tx.get(Nodegroup, (node.group_key or "").removeprefix(AutoScalingGroup.key_of("")))
+    instance = tx.get(Instance, node.instance_id)
+    if group is None or group.deleting or instance is None or instance.desired != "running":
+        return None
+    version = version_id(instance.tags[ID_TAG], int(instance.tags[VERSION_TAG]))
+    at_launch = tx.get(LaunchMarks, version)
+    present = node.marks or (at_launch.marks if at_launch else Marks({}, ()))
+    return None if present == group.marks else (present, group.marks)
 
 
 def node_id(cluster_id: str, name: str) -> str:

@@ -1,0 +1,142 @@
+"""Works out what a node group launches, from its own settings and the user's launch template."""
+
+from collections.abc import Iterator
+from email.parser import BytesHeaderParser
+
+from msgspec.structs import replace
+
+from marram.api.ec2.access import access_to
+from marram.api.ec2.images import cached_release
+from marram.api.ec2.kinds import GROUP, LAUNCH_TEMPLATE
+from marram.api.ec2.launch_settings import checked_volume_size, plain_settings
+from marram.api.ec2.launch_template_lookup import find_template, users_template_in, version_of
+from marram.api.ec2.security_groups import group_named
+from marram.api.operation import Access, Call, Shape
+from marram.cloud.ec2.instance_types import instance_type_named
+from marram.cloud.ec2.instances import LaunchSpec
+from marram.cloud.ec2.interfaces import usable_groups
+from marram.cloud.ec2.key_pairs import key_pair_named
+from marram.cloud.ec2.records import MetadataOptions
+from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
+from marram.cloud.eks.nodegroups import CUSTOM, Nodegroup, RemoteAccess, SourceTemplate
+from marram.cloud.eks.records import Cluster
+from marram.images.releases import RELEASES
+
+DEFAULT_INSTANCE_TYPE = "t3.medium"
+_OF_AN_INTERFACE = {"Groups", "AssociatePublicIpAddress", "DeviceIndex", "InterfaceType"}
+
+
+def to_launch_from(call: Call, request: Shape) -> Iterator[Access]:
+    """EKS launches in its own name, so it asks whether the caller could have."""
+    named = request.get("launchTemplate", {})
+    by_id = LAUNCH_TEMPLATE.find(call, named.get("id", ""))
+    if template := by_id or find_template(call, named.get("name", "")):
+        access = access_to(template)
+        yield Access(access.resource, access.context, "ec2:RunInstances")
+
+
+def read_source(call: Call, named: Shape) -> tuple[SourceTemplate, Shape]:
+    """The version that a `launchTemplate` names, and its data."""
+    if bool(named.get("id")) == bool(named.get("name")):
+        raise invalid_parameter("The launchTemplate needs an id or a name, and not both.")
+    naming = {"LaunchTemplateId": named.get("id"), "LaunchTemplateName": named.get("name")}
+    with as_invalid_parameter():
+        template = users_template_in(call, naming)
+        version = version_of(call, template, named.get("version"))
+    source = SourceTemplate(id=template.id, name=template.name, version=version.number)
+    if forbidden := ", ".join(_forbidden(version.data)):
+        raise invalid_parameter(
+            f"Version {source.version} of {source.id} sets {forbidden}, "
+            "which a node group's launch template may not."
+        )
+    return source, version.data
+
+
+def read_remote_access(call: Call, cluster: Cluster, config: Shape) -> RemoteAccess | None:
+    if not any(config.values()):
+        return None
+    if not config.get("ec2SshKey"):
+        raise invalid_parameter("The remoteAccess has sourceSecurityGroups, but no ec2SshKey.")
+    sources = config.get("sourceSecurityGroups", [])
+    with as_invalid_parameter():
+        group_ids = usable_groups(call.tx, cluster.vpc_id, sources) if sources else ()
+    return RemoteAccess(key_name=config["ec2SshKey"], source_group_ids=group_ids)
+
+
+def read_launch(call: Call, cluster: Cluster, group: Nodegroup, data: Shape) -> LaunchSpec:
+    """What the user asks of each instance. `data` is the template's, or empty."""
+    _check_image(call, group, data.get("ImageId"))
+    if data.get("InstanceType") and group.instance_types:
+        raise invalid_parameter(
+            f"The launch template has the InstanceType {data['InstanceType']}, "
+            "so the node group may not have instanceTypes."
+        )
+    interface = (data.get("NetworkInterfaces") or [{}])[0]
+    key_name = group.remote_access.key_name if group.remote_access else data.get("KeyName")
+    instance_type = data.get("InstanceType") or (*group.instance_types, DEFAULT_INSTANCE_TYPE)[0]
+    # As on EKS, only Amazon Linux 2 lets pods reach the node's credentials.
+    metadata = MetadataOptions(hop_limit=2 if group.ami_type.startswith("AL2_") else 1)
+    with as_invalid_parameter():
+        if key_name:
+            key_pair_named(call.tx, call.account, call.region, key_name)
+        spec = LaunchSpec(
+            image_id=data.get("ImageId") or RELEASES[group.version].image_id,
+            instance_type=instance_type_named(instance_type).name,
+            group_ids=_group_ids(call, cluster, data, interface),
+            key_name=key_name or None,
+            public_ip=interface.get("AssociatePublicIpAddress"),
+            **plain_settings(data, metadata),
+        )
+        if group.disk_size is not None:
+            volume = replace(spec.root_volume, size_gib=checked_volume_size(group.disk_size))
+            spec = replace(spec, root_volume=volume)
+    if spec.user_data and group.ami_type != CUSTOM and not _is_multipart(spec.user_data):
+        raise invalid_parameter(
+            "The launch template's user data is not in the MIME multipart format, "
+            "which a node group needs unless the template has an ImageId."
+        )
+    return spec
+
+
+def _forbidden(data: Shape) -> Iterator[str]:
+    if any(data.get("IamInstanceProfile", {}).values()):
+        yield "IamInstanceProfile"
+    placement = data.get("Placement", {})
+    yield from (f"Placement.{name}" for name in placement if name != "Tenancy" and placement[name])
+    first, *others = data.get("NetworkInterfaces") or [{}]
+    if others or first.get("DeviceIndex"):
+        yield "a second network interface"
+    for name, value in first.items():
+        asked = not value if name == "DeleteOnTermination" else value
+        if asked and name not in _OF_AN_INTERFACE:
+            yield f"NetworkInterfaces.{name}"
+
+
+def _check_image(call: Call, group: Nodegroup, image_id: str | None) -> None:
+    if bool(image_id) != (group.ami_type == CUSTOM):
+        raise invalid_parameter(
+            f"The amiType is {group.ami_type}, and it must be {CUSTOM} if and only if the launch "
+            "template has an ImageId."
+        )
+    if image_id:
+        with as_invalid_parameter():
+            minor = cached_release(call, image_id).minor
+        if list(RELEASES).index(minor) > list(RELEASES).index(group.version):
+            raise invalid_parameter(
+                f"The image {image_id} has Kubernetes {minor}, which is newer than the cluster's."
+            )
+
+
+def _group_ids(call: Call, cluster: Cluster, data: Shape, interface: Shape) -> tuple[str, ...]:
+    """As on EKS, a template's groups take the place of the cluster's."""
+    groups = [
+        *GROUP.get_each(call, [*data.get("SecurityGroupIds", []), *interface.get("Groups", [])]),
+        *(group_named(call, cluster.vpc_id, name) for name in data.get("SecurityGroups", [])),
+    ]
+    ids = [group.id for group in groups] or [cluster.security_group_id]
+    return usable_groups(call.tx, cluster.vpc_id, ids)
+
+
+def _is_multipart(user_data: bytes) -> bool:
+    headers = BytesHeaderParser().parsebytes(user_data.lstrip())
+    return headers.get_content_maintype() == "multipart"

@@ -1,0 +1,1 @@
+"""Systems Manager, for the public parameters that name node images."""
