@@ -21,7 +21,7 @@ from marram.cloud.installation import WEBHOOK_PORT, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
-from marram.kube.objects import KubeError, Object, manifest
+from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.reconcile.queue import SETTLED, Outcome
 
 INJECTION_PATH = "/inject/"
@@ -45,13 +45,34 @@ def _webhook_keeper(database: Database, clients: KubeClients) -> Reconciler:
         tx = database.read()
         if not is_serving(tx, id):
             return SETTLED
+        wanted = _configuration(tx, id)
         try:
-            await clients.of(id).apply([_configuration(tx, id)])
+            if not _in_place(wanted, await read_or_empty(clients, id, wanted)):
+                await clients.of(id).apply([wanted])
         except KubeError as error:
             return Outcome(f"the cluster to accept its injecting webhook. {error}", RETRY_SECONDS)
         return Outcome(again_in=REPAIR_SECONDS)
 
     return Reconciler("injecting-webhook", Cluster, reconcile)
+
+
+async def read_or_empty(clients: KubeClients, cluster_id: str, object: Object) -> Object:
+    """What the cluster has under a manifest's name."""
+    try:
+        return await clients.of(cluster_id).get(path_of(object))
+    except KubeError as error:
+        if error.status == 404:
+            return {}
+        raise
+
+
+def _in_place(wanted: Object, present: Object) -> bool:
+    """Applying it anyway would put a write in the audit log every minute."""
+    entries = present.get("webhooks", ())
+    return len(entries) == len(wanted["webhooks"]) and all(
+        ours.items() <= theirs.items()
+        for ours, theirs in zip(wanted["webhooks"], entries, strict=True)
+    )
 
 
 def _configuration(tx: Transaction, cluster_id: str) -> Object:
@@ -67,6 +88,7 @@ def _configuration(tx: Transaction, cluster_id: str) -> Object:
                 "apiVersions": ["v1"],
                 "resources": ["pods"],
                 "operations": ["CREATE"],
+                "scope": "Namespaced",
             }
         ],
         "admissionReviewVersions": ["v1"],

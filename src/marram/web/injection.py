@@ -13,8 +13,8 @@ from marram.cloud.eks.pod_identity import association_for
 from marram.cloud.eks.records import Cluster, Member
 from marram.cloud.installation import installation_of
 from marram.controllers.kube_clients import KubeClients
-from marram.controllers.workload_identity import INJECTION_PATH
-from marram.kube.objects import KubeError, Object, manifest, path_of
+from marram.controllers.workload_identity import INJECTION_PATH, read_or_empty
+from marram.kube.objects import KubeError, Object, manifest
 from marram.web.http import Request, Response
 from marram.web.pod_patches import (
     BUNDLE_KEY,
@@ -69,7 +69,7 @@ class Injection:
         if not name:
             return {"allowed": True}
         account = manifest("v1", "ServiceAccount", quote(name, safe=""), quote(namespace, safe=""))
-        annotations = annotations_of(await self._present(cluster, account))
+        annotations = annotations_of(await read_or_empty(self._clients, cluster.id, account))
         associated = association_for(self._database.read(), cluster.id, namespace, name)
         provider = POD_IDENTITY if associated else web_identity(annotations)
         if provider is None:
@@ -88,14 +88,5 @@ class Injection:
         authority = installation_of(self._database.read()).aws_ca_certificate
         data = {BUNDLE_KEY: f"{certifi.contents()}\n{authority}"}
         bundle = manifest("v1", "ConfigMap", BUNDLE_MAP, namespace, data=data)
-        if (await self._present(cluster, bundle)).get("data") != data:
+        if (await read_or_empty(self._clients, cluster.id, bundle)).get("data") != data:
             await self._clients.of(cluster.id).apply([bundle])
-
-    async def _present(self, cluster: Cluster, object: Object) -> Object:
-        """The object as the cluster has it, which is empty if it has none."""
-        try:
-            return await self._clients.of(cluster.id).get(path_of(object))
-        except KubeError as error:
-            if error.status == 404:
-                return {}
-            raise

@@ -21,6 +21,7 @@ from marram.cloud.iam.records import Role
 from marram.cloud.iam.roles import role_by_arn
 from marram.cloud.iam.service_tokens import INVALID_TOKEN, verify_cluster_token
 from marram.cloud.iam.sessions import issue_session
+from marram.cloud.iam.tagging import resource_conditions
 from marram.cloud.iam.trust import allows_service
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
@@ -121,7 +122,8 @@ def _trusting_role(
         raise _denied(f"The role {association.role_arn} of {association.id} has been deleted.")
     context = {
         **call.context,
-        **tag_conditions(tags, role.tags),
+        **resource_conditions(role),
+        **tag_conditions(tags, None),
         "aws:SourceArn": [cluster.arn],
         "sts:RoleSessionName": [session_name],
     }
@@ -140,11 +142,13 @@ def _target_role(call: Call, first: Caller, arn: str, association: PodIdentityAs
         raise untrusted(first, arn)
     context = {
         **call.context,
-        **tag_conditions(first.session_tags, target.tags),
+        **resource_conditions(target),
+        **tag_conditions(first.session_tags, None),
         "sts:ExternalId": [association.external_id],
         "sts:RoleSessionName": [first.session_name or ""],
     }
-    authorize_assuming(call.tx, first, target, context)
+    for action in trusted_actions(bool(first.session_tags)):
+        authorize_assuming(call.tx, first, target, context, action)
     return target
 
 

@@ -10,6 +10,7 @@ from marram.controllers.manifests.parts import (
 from marram.kube.objects import Object
 
 NAME = "eks-pod-identity-agent"
+HEALTH = {"httpGet": {"host": "169.254.170.23", "port": 80, "path": "/healthz"}}
 
 
 def manifests(target: Target) -> list[Object]:
@@ -18,12 +19,11 @@ def manifests(target: Target) -> list[Object]:
         "AWS_REGION": target.region,
         "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
     }
-    health = {"httpGet": {"host": "169.254.170.23", "port": 80, "path": "/healthz"}}
     container = node_program(NAME, [], []) | {
         "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.pod_identity_agent"],
         "env": [{"name": name, "value": value} for name, value in settings.items()],
         "resources": {"requests": {"cpu": "10m"}},
-        "startupProbe": health | {"periodSeconds": 1, "failureThreshold": 60},
+        "startupProbe": HEALTH | {"periodSeconds": 1, "failureThreshold": 60},
         "securityContext": {
             "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_BIND_SERVICE"]},
             "allowPrivilegeEscalation": False,
