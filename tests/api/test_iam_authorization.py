@@ -28,6 +28,10 @@ def test_no_operation_is_open_to_a_user_without_a_policy(cloud, having):
         "VersionId": "v1",
         "Tags": tags(a="b"),
         "TagKeys": ["a"],
+        "PermissionsBoundary": READ_ONLY,
+        "OpenIDConnectProviderArn": "arn:aws:iam::123456789012:oidc-provider/example.test",
+        "ThumbprintList": ["0" * 40],
+        "AWSServiceName": "eks.amazonaws.com",
     }
     methods = {name: method for method, name in nobody.meta.method_to_api_mapping.items()}
     for name in [name for service, name in OPERATIONS if service == "iam"]:

@@ -130,7 +130,7 @@ def test_aws_managed_policies_are_listed_and_cannot_be_changed(iam):
     with refused("AccessDenied", "cannot be changed"):
         iam.tag_policy(PolicyArn=READ_ONLY, Tags=[{"Key": "a", "Value": "b"}])
     with refused("NoSuchEntity", "list-policies --scope AWS"):
-        iam.get_policy(PolicyArn="arn:aws:iam::aws:policy/AmazonS3FullAccess")
+        iam.get_policy(PolicyArn="arn:aws:iam::aws:policy/AmazonRedshiftFullAccess")
 
 
 def test_the_entities_of_a_policy(iam):

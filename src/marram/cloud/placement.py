@@ -2,8 +2,9 @@
 
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.records import Member
-from marram.cloud.installation import Host
+from marram.cloud.installation import Host, installation_of
 from marram.cloud.transaction import Transaction
+from marram.wire.errors import AwsError
 
 MEMBER_MEMORY_MIB = 512
 
@@ -16,6 +17,16 @@ def reserved_mib(tx: Transaction, host: Host) -> float:
     instances = tx.all(Instance, host_id=host.id, desired="running")
     machines = sum(instance.memory_mib for instance in instances) * host.reserved_fraction
     return machines + MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id))
+
+
+def require_right_to_machines(tx: Transaction, account: str, code: str) -> None:
+    """`code` is what the calling service refuses with."""
+    if account != installation_of(tx).account:
+        raise AwsError(
+            code,
+            f"The account {account} cannot have instances or node groups. They run as containers, "
+            "whose users can become root on the host, so only the operator's account has them.",
+        )
 
 
 def place_machine(tx: Transaction, memory_mib: int) -> str:

@@ -46,6 +46,7 @@ from marram.cloud.eks.nodegroups import (
     add_nodegroup,
 )
 from marram.cloud.eks.records import Cluster, ClusterStatus
+from marram.cloud.placement import require_right_to_machines
 from marram.cloud.record import now
 from marram.wire.errors import AwsError
 
@@ -98,6 +99,7 @@ def _to_create(call: Call, request: Shape) -> Iterator[Access]:
 )
 def create_nodegroup(call: Call, request: Shape) -> Shape:
     cluster, name = cluster_named(call, request["clusterName"]), request["nodegroupName"]
+    require_right_to_machines(call.tx, call.account, "InvalidRequestException")
     check_name("node group", name, MAX_NAME_LENGTH)
     if not name[-1].isalnum():
         raise invalid_parameter(

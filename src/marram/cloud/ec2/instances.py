@@ -18,7 +18,7 @@ from marram.cloud.ec2.records import (
     Subnet,
 )
 from marram.cloud.ec2.zones import private_dns_name
-from marram.cloud.placement import NoCapacity, place_machine
+from marram.cloud.placement import NoCapacity, place_machine, require_right_to_machines
 from marram.cloud.record import new_id, now
 from marram.cloud.transaction import Transaction
 from marram.images.releases import RELEASES, Release
@@ -64,6 +64,7 @@ def launch(
     interface: NetworkInterface | None = None,
 ) -> Instance:
     """A new instance, on a free `interface` or on its own. If this raises, it wrote nothing."""
+    require_right_to_machines(tx, subnet.account, "OperationNotPermitted")
     size = instance_type_named(spec.instance_type)
     scope = subnet.account, subnet.region
     pair = key_pair_named(tx, *scope, spec.key_name) if spec.key_name else None
