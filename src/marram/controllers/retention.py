@@ -5,6 +5,7 @@ from functools import partial
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
+from marram.cloud.eks.records import Cluster, authenticator_blob
 from marram.cloud.kms.keys import new_secret
 from marram.cloud.kms.records import Alias, Key, Material
 from marram.cloud.logs.groups import LogGroup, archive_of
@@ -21,13 +22,13 @@ def retention_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
     return [
         Reconciler("keys", Key, lambda id: database.transact(partial(_tend_key, id))),
         Reconciler("log-groups", LogGroup, partial(_tend_group, database, blobs)),
+        Reconciler("login-logs", Cluster, partial(_forget_logins, database, blobs)),
     ]
 
 
 def _tend_key(id: str, tx: Transaction) -> Outcome:
     key = tx.get(Key, id)
-    due = key and (key.next_rotation if key.enabled else key.deletion_date)
-    if key is None or due is None:
+    if key is None or (due := key.next_rotation if key.enabled else key.deletion_date) is None:
         return SETTLED
     if (remaining := (due - now()).total_seconds()) > 0:
         return Outcome(again_in=min(remaining, LONGEST_SLEEP))
@@ -50,4 +51,11 @@ async def _tend_group(database: Database, blobs: Blobs, id: str) -> Outcome:
     elif group.retention_days:
         await asyncio.to_thread(archive_of(blobs, group).expire, group.oldest_kept())
         return Outcome(again_in=LONGEST_SLEEP)
+    return SETTLED
+
+
+async def _forget_logins(database: Database, blobs: Blobs, id: str) -> Outcome:
+    cluster = database.read().get(Cluster, id)
+    if cluster is None or cluster.deleting:
+        blobs.delete(authenticator_blob(id))
     return SETTLED

@@ -4,7 +4,15 @@ import json
 from dataclasses import replace
 from functools import lru_cache
 
-from marram.cloud.iam.authorization import AccessDenied, authorize
+from marram.cloud.iam.authorization import (
+    BOUNDARY,
+    OWN,
+    SESSION,
+    AccessDenied,
+    _actor_of,
+    _check,
+    _principal_keys,
+)
 from marram.cloud.iam.callers import Caller
 from marram.cloud.iam.policy.documents import Document, Principal, account_principal, parse_policy
 from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
@@ -54,37 +62,27 @@ def check_policy(tx: Transaction, account: str, text: str) -> None:
 def authorize_key(tx: Transaction, caller: Caller, key: Key, action: str, context: Context) -> None:
     """The key's policy must allow it, and no policy may deny it.
 
-    The caller's own policies must allow it too, unless the key's names the caller itself.
+    The caller's side must allow it too, except that naming the very user or session is enough, and
+    naming its role stands in for the role's own policies.
     """
-    keys = {**context, **_principal_keys(tx, caller)}
+    actor = _actor_of(tx, caller, action, key.arn)
+    keys = {**context, **_principal_keys(actor, caller)}
 
     def decision_for(*principals: Principal) -> Decision:
         return evaluate(_parse(key.policy), Request(action, key.arn, keys, principals))
 
-    itself = ("AWS", caller.principal_arn), ("AWS", caller.arn)
-    match decision_for(*itself, account_principal(caller.account)):
+    itself, its_record = ("AWS", caller.arn), ("AWS", caller.principal_arn)
+    match decision_for(itself, its_record, account_principal(caller.account)):
         case Decision.EXPLICIT_DENY:
             cause = "with an explicit deny in a resource-based policy"
             raise AccessDenied(caller.arn, action, key.arn, cause)
         case Decision.IMPLICIT_DENY:
             cause = f"because no resource-based policy allows the {action} action"
             raise AccessDenied(caller.arn, action, key.arn, cause)
-    try:
-        authorize(tx, caller, action, key.arn, context)
-    except AccessDenied as denied:
-        only_unmentioned = denied.message.endswith(
-            f"identity-based policy allows the {action} action"
-        )
-        if not only_unmentioned or decision_for(*itself) is not Decision.ALLOW:
-            raise
-
-
-def _principal_keys(tx: Transaction, caller: Caller) -> Context:
-    return {
-        "aws:PrincipalAccount": [caller.account],
-        "aws:PrincipalArn": [caller.principal_arn],
-        "aws:userid": [caller.user_id],
-    }
+    waived: tuple[str, ...] = ()
+    if decision_for(itself, its_record) is Decision.ALLOW:
+        waived = (OWN, BOUNDARY, SESSION) if decision_for(itself) is Decision.ALLOW else (OWN,)
+    _check(tx, caller, actor, action, key.arn, keys, waived)
 
 
 @lru_cache(maxsize=128)

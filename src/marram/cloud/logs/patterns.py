@@ -12,6 +12,8 @@ from marram.wire.errors import AwsError, shown
 
 Matcher = Callable[[str], bool]
 
+MAX_PARTS = 50
+"""Each is a pass over every event that is examined."""
 QUOTED = r'"(?:[^"\\]|\\.)*+"'
 TERM = re.compile(rf'(?P<sign>[?-]?)(?P<text>{QUOTED}|[^\s"]++)\s*')
 COMPARISON = re.compile(
@@ -43,7 +45,7 @@ class _Comparison:
     def holds(self, value: Any) -> bool:
         for step in self.path:
             try:
-                value = value[step] if isinstance(value, dict | list) else ABSENT
+                value = ABSENT if isinstance(value, str) else value[step]
             except (LookupError, TypeError):
                 value = ABSENT
         return self.accepts(value)
@@ -75,7 +77,7 @@ def _json_pattern(pattern: str) -> Matcher:
     bare = re.sub(QUOTED, "", pattern)
     if "%" in bare:
         raise _refused("regular expressions", pattern)
-    parts = _parts(COMPARISON, pattern[1:].removesuffix("}"), "this JSON selector")
+    parts = _parts(COMPARISON, pattern[1:].removesuffix("}").strip(), "this JSON selector")
     joints = {part["joint"] for part in parts[:-1]}
     if len(joints) > 1:
         raise _refused("&& together with ||", pattern)
@@ -133,6 +135,8 @@ def _parts(form: re.Pattern[str], text: str, otherwise: str) -> list[re.Match[st
     while (at := parts[-1].end() if parts else 0) < len(text):
         if not (part := form.match(text, at)):
             raise _refused(otherwise, text[at:])
+        if len(parts) == MAX_PARTS:
+            raise _refused(f"more than {MAX_PARTS} terms or comparisons", text)
         parts.append(part)
     return parts
 
