@@ -192,7 +192,7 @@ def _target(call: Call, request: Request) -> NetworkInterface:
     if instance_id := request.get("InstanceId"):
         instance = INSTANCE.get(call, instance_id)
         require_state(call.tx, instance, "take an address", "pending", "running", "stopped")
-        # Terraform gives both when it moves an address, and then only the instance is new.
+        # When Terraform moves an address to an instance, it also names the former interface.
         id = instance.interface_id
     else:
         id = required(request, "NetworkInterfaceId")
