@@ -24,21 +24,28 @@ FILLERS = {
     "CidrBlock": "10.0.9.0/24",
     "DestinationCidrBlock": "10.9.0.0/16",
     "PolicyDocument": policy(allow()),
+    "kms:Tags": [{"TagKey": "a", "TagValue": "b"}],
     "Tags": tags(a="b"),
-    "TagKeys": ["a"],
+    "TagKeys tagKeys": ["a"],
+    "ThumbprintList": ["0" * 40],
+    "RuleNumber": 100,
+    "Egress": False,
+    "accessScope": {"type": "cluster"},
     "tags": {"a": "b"},
     "MinCount": 1,
     "MaxCount": 1,
     "DeviceIndex": 1,
     "VersionId": "v1",
-    "RoleSessionName": "filler",
     "Status": "Inactive",
-    "Description": "filler",
-    "name": "filler",
-    "namespace": "filler",
-    "serviceAccount": "filler",
     "retentionInDays": 1,
     "Plaintext": b"filler",
+}
+ALSO_NEEDED = {
+    "AssociateAddress": ["AllocationId", "NetworkInterfaceId"],
+    "AssociateRouteTable": ["SubnetId"],
+    "CreateNatGateway": ["SubnetId", "AllocationId"],
+    "CreateRoute": ["DestinationCidrBlock", "GatewayId"],
+    "CreateSecurityGroup": ["VpcId"],
 }
 
 
@@ -110,6 +117,7 @@ def populate(client, word):
         "KeyPairId": ec2.create_key_pair(KeyName=word, KeyType="ed25519")["KeyPairId"],
         "RoleArn roleArn nodeRole": role,
         "AccessKeyId": user["AccessKeyId"],
+        "sts:PolicyArns": [{"arn": managed}],
         "PolicyArn PermissionsBoundary": managed,
         "OpenIDConnectProviderArn": provider["OpenIDConnectProviderArn"],
         "KeyId TargetKeyId kmsKeyId": key,
@@ -133,13 +141,17 @@ def requests_naming(theirs, ours):
     """Each operation, with each member that can name a thing of theirs, and ours in the rest."""
     for (service, name), operation in sorted(OPERATIONS.items()):
         shape = operation.model.input.shape
-        base = {m: value_for(ours, service, m) or FILLERS.get(m) for m in shape.required}
+        if name.startswith(("Describe", "List")) and not shape.required:
+            yield service, name, {}
+        base = {m: "filler" for m in shape.required if shape.members[m].shape.type == "string"}
+        for member in [*shape.required, *ALSO_NEEDED.get(name, ())]:
+            if (value := value_for(ours | FILLERS, service, member)) is not None:
+                base[member] = value
         for member in shape.members:
             value = value_for(theirs, service, member)
             # A name that one account has is free in another.
             if value and not (name.startswith(("Create", "Import")) and value == "theirs"):
-                request = base | {member: value}
-                yield service, name, {m: v for m, v in request.items() if v is not None}
+                yield service, name, base | {member: value}
 
 
 def test_no_operation_reaches_what_another_account_has(cloud, site, other):
@@ -155,17 +167,16 @@ def test_no_operation_reaches_what_another_account_has(cloud, site, other):
     def owned_by(account):
         return {key: each for key, each in cloud.records().items() if each.account == account}
 
-    before, clients = owned_by(ACCOUNT), {service: other(service) for service, _ in OPERATIONS}
-    listings = [(*key, {}) for key in OPERATIONS if key[1].startswith(("Describe", "List"))]
+    before, clients = owned_by(ACCOUNT), {s: other(s) for s in {s for s, _ in OPERATIONS}}
     leaks, refusing = [], set()
-    for service, name, request in [*listings, *requests_naming(theirs, ours)]:
+    for service, name, request in requests_naming(theirs, ours):
         try:
             answer = getattr(clients[service], xform_name(name))(**request)
         except ClientError as error:
             assert error.response["ResponseMetadata"]["HTTPStatusCode"] < 500, (name, request)
             refusing.add(service)
             continue
-        if any(value in str(answer) for value in [ACCOUNT, *theirs.values()]):
+        if any(str(value) in str(answer) for value in [ACCOUNT, *theirs.values()]):
             leaks.append((name, request, answer))
     assert leaks == []
     assert refusing >= {"ec2", "eks", "iam", "kms", "logs", "sts"}
