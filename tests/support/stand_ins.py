@@ -18,6 +18,8 @@ class FakeKube:
         self.outage = None
         self.refusal = None
         self.applied = []
+        self.objects = {}
+        self.pods_run = True
         self.nodes = {}
         self._events = []
         self._changed = asyncio.Event()
@@ -36,14 +38,33 @@ class FakeKube:
         if self.outage:
             raise KubeError(self.outage)
 
-    async def apply(self, objects):
+    async def apply(self, objects, force=True):
+        for each in objects:
+            await self.apply_at(path_of(each), each, force=force)
+
+    async def apply_at(self, path, object, force, dry_run=False):
         await self.check_ready()
-        if self.refusal and any(each["kind"] == "Deployment" for each in objects):
+        if self.refusal and object["kind"] == "Deployment":
             raise KubeError(self.refusal, 422)
-        self.applied += [(path_of(each), each) for each in objects]
+        if not dry_run:
+            self.applied.append((path, object))
+            self.objects[path] = object
+
+    async def remove(self, object):
+        await self.remove_at(path_of(object))
+
+    async def remove_at(self, path):
+        await self.check_ready()
+        self.objects.pop(path, None)
 
     async def get(self, path):
         await self.check_ready()
+        if path in self.objects:
+            return self._with_status(copy.deepcopy(self.objects[path]))
+        if "/pods?" in path:
+            return {"items": []}
+        if path != "/api/v1/nodes":
+            raise KubeError(f"{path} is not found.", 404)
         items = copy.deepcopy(list(self.nodes.values()))
         return {"items": items, "metadata": {"resourceVersion": str(len(self._events))}}
 
@@ -67,6 +88,21 @@ class FakeKube:
     async def close(self):
         self._closes += 1
         self._changed.set()
+
+    def _with_status(self, object):
+        if object["kind"] not in ("Deployment", "DaemonSet", "APIService"):
+            return object
+        wanted = object["spec"].get("replicas", len(self.nodes))
+        running = wanted if self.pods_run and self.nodes else 0
+        object["metadata"]["generation"] = 1
+        object["status"] = {
+            "observedGeneration": 1,
+            "desiredNumberScheduled": wanted,
+            "numberAvailable": running,
+            "availableReplicas": running,
+            "conditions": [{"type": "Available", "status": str(bool(running))}],
+        }
+        return object
 
     def _tell(self, change, node):
         self._events.append((change, node))

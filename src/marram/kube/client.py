@@ -9,9 +9,8 @@ from typing import Any
 import httpx
 import msgspec
 
-from marram.kube.objects import KubeError, Object, path_of
+from marram.kube.objects import FIELD_MANAGER, KubeError, Object, path_of
 
-FIELD_MANAGER = "eks"
 CONNECT_SECONDS = 1
 ANSWER_SECONDS = 10
 KEEP_ALIVE_SECONDS = 30
@@ -49,10 +48,22 @@ class KubeClient:
 
     async def apply(self, objects: Iterable[Object], *, force: bool = True) -> None:
         """Apply them all at once, server-side. `force` takes over fields that others have set."""
-        applying = (self._apply(object, force) for object in objects)
+        applying = (self.apply_at(path_of(object), object, force=force) for object in objects)
         for result in await asyncio.gather(*applying, return_exceptions=True):
             if result is not None:
                 raise result
+
+    async def apply_at(
+        self, path: str, object: Object, *, force: bool, dry_run: bool = False
+    ) -> None:
+        rehearsal = {"dryRun": "All"} if dry_run else {}
+        await self._send(
+            "PATCH",
+            path,
+            params={"fieldManager": FIELD_MANAGER, "force": force, **rehearsal},
+            headers={"content-type": "application/apply-patch+yaml"},
+            content=msgspec.json.encode(object),
+        )
 
     async def patch(self, path: str, changes: Object) -> None:
         """A JSON merge patch, in which None removes a key."""
@@ -61,8 +72,11 @@ class KubeClient:
 
     async def remove(self, object: Object) -> None:
         """Delete what a manifest describes. It is no error if it is gone."""
+        await self.remove_at(path_of(object))
+
+    async def remove_at(self, path: str) -> None:
         try:
-            await self._send("DELETE", path_of(object), json={"propagationPolicy": "Background"})
+            await self._send("DELETE", path, json={"propagationPolicy": "Background"})
         except KubeError as error:
             if error.status != 404:
                 raise
@@ -80,15 +94,6 @@ class KubeClient:
                     if event["type"] == "ERROR":
                         return
                     yield event["type"], event["object"]
-
-    async def _apply(self, object: Object, force: bool) -> None:
-        await self._send(
-            "PATCH",
-            path_of(object),
-            params={"fieldManager": FIELD_MANAGER, "force": force},
-            headers={"content-type": "application/apply-patch+yaml"},
-            content=msgspec.json.encode(object),
-        )
 
     async def _send(self, method: str, path: str, **options: Any) -> bytes:
         async with self._open(method, path, **options) as response:

@@ -1,8 +1,11 @@
 """Kubernetes objects as plain data, and the error of a request about one."""
 
 from typing import Any
+from urllib.parse import quote
 
 Object = dict[str, Any]
+
+FIELD_MANAGER = "eks"
 
 
 class KubeError(Exception):
@@ -22,12 +25,20 @@ def manifest(
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
-def path_of(object: Object) -> str:
-    """Right for every kind whose plural follows the rules of English."""
-    version, metadata = object["apiVersion"], object["metadata"]
-    root = f"/apis/{version}" if "/" in version else f"/api/{version}"
-    scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-    return f"{root}{scope}/{_plural(object['kind'].lower())}/{metadata['name']}"
+def group_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def path_of(object: Object, plural: str | None = None) -> str:
+    """With no `plural`, right for every kind whose plural follows the rules of English."""
+    metadata = object["metadata"]
+    scope = f"/namespaces/{_segment(metadata['namespace'])}" if "namespace" in metadata else ""
+    collection = plural or _plural(object["kind"].lower())
+    return f"{group_path(object['apiVersion'])}{scope}/{collection}/{_segment(metadata['name'])}"
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe=":")
 
 
 def _plural(kind: str) -> str:

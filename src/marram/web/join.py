@@ -5,10 +5,9 @@ from http import HTTPStatus
 import msgspec
 
 from marram.cloud.database import Database
-from marram.cloud.ec2.interfaces import assign_pod_addresses
 from marram.cloud.ec2.records import Instance, NetworkInterface, Subnet, Vpc
 from marram.cloud.eks.access import NODE_GROUP, NODE_USER_PREFIX
-from marram.cloud.eks.addons import Addon
+from marram.cloud.eks.addon_pod_addresses import assign_node_addresses, vpc_cni
 from marram.cloud.eks.logins import LoginRefused, log_in
 from marram.cloud.eks.nodes import Node, node_id
 from marram.cloud.eks.records import Cluster, ClusterKeys
@@ -50,9 +49,7 @@ class Join:
         keys = tx.require(ClusterKeys, cluster.id)
         certificate = _certify(keys, instance, client, asked["signing_request"])
         try:
-            interface = assign_pod_addresses(
-                tx, tx.require(NetworkInterface, instance.interface_id)
-            )
+            interface = assign_node_addresses(tx, cluster, instance)
         except AwsError as error:
             cause = f"There are no addresses for this node's pods. {error.message}"
             raise _Refused(HTTPStatus.CONFLICT, cause) from None
@@ -65,7 +62,7 @@ class Join:
             subnet_cidr=tx.require(Subnet, interface.subnet_id).cidr,
             vpc_cidrs=list(tx.require(Vpc, self._vpc_id).cidrs),
             pod_cidrs=[*interface.prefixes, *(f"{a}/32" for a in interface.secondary_addresses)],
-            cni=tx.find(Addon, cluster_id=cluster.id, name="vpc-cni", deleting=False) is not None,
+            cni=vpc_cni(tx, cluster) is not None,
         )
 
 

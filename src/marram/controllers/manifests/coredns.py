@@ -4,8 +4,10 @@ from marram.controllers.manifests.parts import (
     NAMESPACE,
     NODE_USR_VOLUME,
     RBAC,
+    SYSTEM_TOLERATIONS,
     Target,
     account_subject,
+    direct_api_environment,
     node_program,
     role_binding,
     service_account,
@@ -15,7 +17,6 @@ from marram.kube.objects import Object, manifest
 
 LABELS = {"k8s-app": "kube-dns"}
 PORTS = [("dns", "UDP", 53), ("dns-tcp", "TCP", 53), ("metrics", "TCP", 9153)]
-TOLERATED = ["CriticalAddonsOnly", "nvidia.com/gpu", "amd.com/gpu"]
 
 COREFILE = """\
 .:53 {
@@ -49,13 +50,15 @@ def manifests(target: Target) -> list[Object]:
         "selector": LABELS,
         "ports": [{"name": name, "protocol": kind, "port": port} for name, kind, port in PORTS],
     }
+    corefile = target.values.get("corefile") or COREFILE
+    replicas = target.values.get("replicaCount", 2)
     return [
         service_account("coredns"),
         manifest(f"{RBAC}/v1", "ClusterRole", "system:coredns", rules=RULES),
         role_binding("system:coredns", "system:coredns", account_subject("coredns")),
-        manifest("v1", "ConfigMap", "coredns", NAMESPACE, data={"Corefile": COREFILE}),
+        manifest("v1", "ConfigMap", "coredns", NAMESPACE, data={"Corefile": corefile}),
         manifest("v1", "Service", "kube-dns", NAMESPACE, labels=LABELS, spec=service),
-        workload("Deployment", "coredns", "kube-dns", target, _pod(target), replicas=2),
+        workload("Deployment", "coredns", "kube-dns", target, _pod(target), replicas=replicas),
     ]
 
 
@@ -65,7 +68,7 @@ def _pod(target: Target) -> Object:
     return {
         "dnsPolicy": "Default",
         "priorityClassName": "system-cluster-critical",
-        "tolerations": [{"key": key, "operator": "Exists"} for key in TOLERATED],
+        "tolerations": SYSTEM_TOLERATIONS,
         "affinity": {
             "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}
         },
@@ -77,11 +80,7 @@ def _pod(target: Target) -> Object:
 def _container(target: Target) -> Object:
     mount = {"name": "config", "mountPath": "/etc/coredns", "readOnly": True}
     return node_program("coredns", ["-conf", "/etc/coredns/Corefile"], [mount]) | {
-        # By its own address, the API server can be reached before kube-proxy has started.
-        "env": [
-            {"name": "KUBERNETES_SERVICE_HOST", "value": target.api_address},
-            {"name": "KUBERNETES_SERVICE_PORT", "value": "443"},
-        ],
+        "env": direct_api_environment(target),
         "ports": [
             {"name": name, "protocol": kind, "containerPort": port} for name, kind, port in PORTS
         ],

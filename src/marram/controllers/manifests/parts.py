@@ -1,7 +1,7 @@
 """What the add-ons' manifests share. Their images are in every node, so nothing is pulled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from marram.kube.objects import Object, manifest
@@ -10,6 +10,10 @@ NAMESPACE = "kube-system"
 RBAC = "rbac.authorization.k8s.io"
 
 NODE_USR_VOLUME = {"name": "usr", "hostPath": {"path": "/usr", "type": "Directory"}}
+SYSTEM_TOLERATIONS = [
+    {"key": key, "operator": "Exists"}
+    for key in ("CriticalAddonsOnly", "nvidia.com/gpu", "amd.com/gpu")
+]
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Target:
     cluster_name: str
     region: str
     aws_ca_certificate: str
+    values: Object = field(default_factory=dict)
+    """Its configurationValues."""
 
 
 def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) -> Object:
@@ -33,6 +39,14 @@ def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) 
         "command": [f"/usr/local/bin/{name}", *arguments],
         "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}, *mounts],
     }
+
+
+def direct_api_environment(target: Target) -> list[Object]:
+    """By its own address, the API server can be reached before kube-proxy has started."""
+    return [
+        {"name": "KUBERNETES_SERVICE_HOST", "value": target.api_address},
+        {"name": "KUBERNETES_SERVICE_PORT", "value": "443"},
+    ]
 
 
 def service_account(name: str) -> Object:

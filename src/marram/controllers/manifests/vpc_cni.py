@@ -20,6 +20,8 @@ def manifests(target: Target) -> list[Object]:
         "image": "marram.internal/busybox:1",
         "imagePullPolicy": "Never",
         "command": ["/bin/sh", "-ec", SCRIPT],
+        # For whoever looks: it is Marram that reads these, as each node joins.
+        "env": [{"name": k, "value": v} for k, v in sorted(target.values.get("env", {}).items())],
         "resources": {"requests": {"cpu": "10m"}},
         "volumeMounts": [
             {"name": "prepared", "mountPath": "/prepared/cni.conflist", "readOnly": True},

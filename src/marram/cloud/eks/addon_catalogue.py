@@ -1,0 +1,116 @@
+"""The add-ons on offer: those built in, and the Helm charts that the operator has registered."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from marram.cloud.eks import addon_schemas as schemas
+from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
+from marram.images.releases import RELEASES
+from marram.wire.errors import shown
+
+SYSTEM_NAMESPACE = "kube-system"
+CORE = ("vpc-cni", "kube-proxy", "coredns")
+"""What a cluster starts with, unless it is told not to."""
+
+_AWS_VERSION = re.compile(r"v(?:[0-9]{1,6}\.){2}[0-9]{1,6}-(?:minimal-)?eksbuild\.[0-9]{1,6}")
+
+
+class Chart(Record, frozen=True, kw_only=True):
+    """One version of a Helm chart, on offer to every account."""
+
+    kind = "chart"
+
+    name: str
+    version: str
+    namespace: str
+    kubernetes: tuple[str, ...]
+    schema: dict[str, Any]
+    defaults: dict[str, Any]
+    requires_configuration: bool
+    archive: bytes
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One version of an add-on."""
+
+    name: str
+    version: str
+    type: str
+    schema: schemas.Schema
+    service_account: str | None = None
+    """None for a chart, whose values may name any."""
+    kubernetes: tuple[str, ...] = tuple(RELEASES)
+    namespace: str = SYSTEM_NAMESPACE
+    chart: Chart | None = field(default=None, repr=False)
+
+
+@cache
+def built_in_offers() -> tuple[Offer, ...]:
+    agent = "eks-pod-identity-agent"
+    proxies = (
+        Offer("kube-proxy", version, "networking", schemas.KUBE_PROXY, "kube-proxy", (minor,))
+        for minor, release in reversed(list(RELEASES.items()))
+        for version in [f"v{release.version}-marram.1"]
+    )
+    return (
+        Offer("vpc-cni", "v1.0.0-marram.1", "networking", schemas.VPC_CNI, "aws-node"),
+        *proxies,
+        Offer("coredns", "v1.8.4-marram.1", "networking", schemas.COREDNS, "coredns"),
+        Offer(agent, "v1.0.0-marram.1", "security", schemas.AGENT, agent),
+        Offer(
+            "metrics-server", "v1.0.0-marram.1", "observability", schemas.METRICS, "metrics-server"
+        ),
+    )
+
+
+def offers(tx: Transaction, name: str | None = None, kubernetes: str | None = None) -> list[Offer]:
+    """Each add-on's newest version comes before its others, and is its default."""
+    charts = sorted(tx.all(Chart), key=lambda chart: _precedence(chart.version), reverse=True)
+    return [
+        offer
+        for offer in (*built_in_offers(), *map(_chart_offer, charts))
+        if name in (None, offer.name) and kubernetes in (None, *offer.kubernetes)
+    ]
+
+
+def find_offer(tx: Transaction, name: str, version: str | None, kubernetes: str | None) -> Offer:
+    """No version, or one in AWS's form, means the default."""
+    if not offers(tx, name):
+        names = ", ".join(sorted({offer.name for offer in offers(tx)}))
+        raise invalid_parameter(
+            f"The add-on {shown(name)} is not supported. Marram has {names}, and "
+            "`marram addon register` makes one from a Helm chart."
+        )
+    fitting = offers(tx, name, kubernetes)
+    for offer in fitting:
+        if not version or version == offer.version or _AWS_VERSION.fullmatch(version):
+            return offer
+    raise invalid_parameter(
+        f"The add-on {name} has no version {shown(version or 'at all')}"
+        f"{f' for Kubernetes {kubernetes}' if kubernetes else ''}. "
+        f"Its versions: {', '.join(offer.version for offer in fitting) or 'none'}."
+    )
+
+
+def _chart_offer(chart: Chart) -> Offer:
+    return Offer(
+        chart.name,
+        chart.version,
+        "helm-chart",
+        chart.schema,
+        kubernetes=chart.kubernetes,
+        namespace=chart.namespace,
+        chart=chart,
+    )
+
+
+def _precedence(version: str) -> tuple[object, ...]:
+    """Semantic versions' order, in which a release follows its pre-releases."""
+    release, _, early = version.removeprefix("v").partition("+")[0].partition("-")
+    parts = [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in early.split(".")]
+    return [*map(int, release.split("."))], not early, parts

@@ -1,0 +1,83 @@
+"""An add-on's configurationValues: read, and held to its schema."""
+
+from typing import Any
+
+import msgspec
+
+from marram.cloud.eks.addon_catalogue import Offer
+from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.eks.records import Cluster
+
+MAX_LENGTH = 64 * 1024
+MAX_EXPANDED_BYTES = 2 * MAX_LENGTH
+MAX_VALUES = 10_000
+
+Values = dict[str, Any]
+
+
+def read_values(text: str | None) -> Values:
+    if not text:
+        return {}
+    if len(text) > MAX_LENGTH:
+        raise invalid_parameter(
+            f"configurationValues may have {MAX_LENGTH} characters, not {len(text)}."
+        )
+    # YAML is slow to import, and a service with no add-on does not need it.
+    from marram.kube.documents import DocumentError, read_documents
+
+    try:
+        documents = read_documents(text, MAX_VALUES) or [{}]
+    except DocumentError as error:
+        raise invalid_parameter(f"configurationValues is not JSON or YAML: {error}.") from None
+    values = documents[0]
+    if len(documents) > 1 or not isinstance(values, dict):
+        raise invalid_parameter("configurationValues must be one JSON or YAML object.")
+    if len(msgspec.json.encode(values)) > MAX_EXPANDED_BYTES:
+        raise invalid_parameter(f"configurationValues expands past {MAX_EXPANDED_BYTES} bytes.")
+    return values
+
+
+def check_values(offer: Offer, cluster: Cluster, values: Values) -> None:
+    if chart := offer.chart:
+        values = _overlay(chart.defaults, with_cluster_facts(chart.defaults, cluster, values))
+    elif not values:
+        return
+    from jsonschema import Draft7Validator, exceptions, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    kind = validators.validator_for(offer.schema, default=Draft7Validator)
+    # With a registry of its own, it never fetches what a `$ref` names.
+    validator = kind(offer.schema, registry=Registry())
+    try:
+        error = exceptions.best_match(validator.iter_errors(values))
+    except (Unresolvable, RecursionError) as fault:
+        raise invalid_parameter(
+            f"The schema of {offer.name} {offer.version} has a $ref that leads outside it, or "
+            f"round in a circle: {str(fault)[:200]}"
+        ) from None
+    if error:
+        raise invalid_parameter(
+            f"configurationValues does not fit the schema of {offer.name} {offer.version}, at "
+            f"{error.json_path[:200]}: {error.message[:300]}. DescribeAddonConfiguration shows "
+            "the settings that Marram supports."
+        )
+
+
+def with_cluster_facts(defaults: Values, cluster: Cluster, values: Values) -> Values:
+    """Fills in what a chart asks about its cluster, by declaring the value and leaving it empty."""
+    facts = {"clusterName": cluster.name, "region": cluster.region, "vpcId": cluster.vpc_id}
+    return {k: fact for k, fact in facts.items() if defaults.get(k, k) in (None, "")} | values
+
+
+def _overlay(defaults: Values, values: Values) -> Values:
+    """As Helm does: objects merge, and null removes a default."""
+    merged = dict(defaults)
+    for key, value in values.items():
+        if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = _overlay(merged[key], value)
+        elif value is None and key in merged:
+            del merged[key]
+        else:
+            merged[key] = value
+    return merged

@@ -1,0 +1,106 @@
+"""Puts an add-on's objects into its cluster, each after those that it needs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from marram.cloud.eks.addons import Resolution
+from marram.cloud.eks.records import Issue
+from marram.kube.objects import KubeError, Object
+from marram.kube.ownership import without_foreign_fields
+
+if TYPE_CHECKING:
+    from marram.kube.client import KubeClient
+
+Objects = dict[str, Object]
+"""By their paths."""
+
+WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
+DEFINITION = "CustomResourceDefinition"
+AT_ONCE = 8
+
+# A webhook comes after the add-on's own objects, since nothing answers it until its pods run.
+_STAGES = {
+    **dict.fromkeys(["Namespace", DEFINITION], 0),
+    **dict.fromkeys(WORKLOADS, 2),
+    **dict.fromkeys(["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"], 3),
+    "APIService": 3,
+    **dict.fromkeys(["Job", "Pod"], 4),
+}
+
+
+class Refusal(Exception):
+    """Trying again would not help."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.issue = Issue(code, message[:2000])
+
+
+def lasting_paths(objects: Objects) -> list[str]:
+    """What outlives an add-on, because users' own data may be in it."""
+    return [
+        path
+        for path, object in objects.items()
+        if object["kind"] in ("Namespace", DEFINITION)
+        or (object["metadata"].get("annotations") or {}).get("helm.sh/resource-policy") == "keep"
+    ]
+
+
+async def rehearse(client: "KubeClient", objects: Objects, resolution: Resolution) -> None:
+    """Raises the Refusal that `apply` would meet, with nothing changed."""
+    own_groups = {each["spec"]["group"] for each in objects.values() if each["kind"] == DEFINITION}
+
+    async def attempt(path: str, object: Object) -> None:
+        try:
+            await _apply(client, path, object, resolution, dry_run=True)
+        except KubeError as error:
+            # Its namespace, or the definition that it must fit, may be yet to come.
+            custom = object["apiVersion"].partition("/")[0] in own_groups
+            if error.status == 409 or not (custom or error.status == 404):
+                raise
+
+    await _in_stages(objects, attempt)
+
+
+async def apply(client: "KubeClient", objects: Objects, resolution: Resolution) -> None:
+    await _in_stages(objects, lambda path, object: _apply(client, path, object, resolution))
+
+
+def refusal_in(error: KubeError) -> Refusal | None:
+    if error.status == 409:
+        advice = "To overrule it, set resolveConflicts to OVERWRITE."
+        return Refusal("ConfigurationConflict", f"{error}\n{advice}")
+    # An API server takes a field of the wrong type or name for a fault of its own.
+    if error.status in (400, 403, 413, 422) or "typed patch object" in str(error):
+        return Refusal("AdmissionRequestDenied", str(error))
+    return None
+
+
+async def _apply(
+    client: "KubeClient", path: str, object: Object, resolution: Resolution, dry_run: bool = False
+) -> None:
+    try:
+        await client.apply_at(path, object, force=resolution == "OVERWRITE", dry_run=dry_run)
+    except KubeError as error:
+        if error.status != 409 or resolution != "PRESERVE":
+            raise
+        ours = without_foreign_fields(object, await client.get(path))
+        await client.apply_at(path, ours, force=False, dry_run=dry_run)
+
+
+async def _in_stages(objects: Objects, act: Callable[[str, Object], Awaitable[None]]) -> None:
+    turns = asyncio.Semaphore(AT_ONCE)
+
+    async def in_turn(path: str) -> None:
+        async with turns:
+            await act(path, objects[path])
+
+    def stage(path: str) -> int:
+        return _STAGES.get(objects[path]["kind"], 1)
+
+    for _, paths in groupby(sorted(objects, key=stage), stage):
+        for result in await asyncio.gather(*map(in_turn, paths), return_exceptions=True):
+            if result is not None:
+                raise result

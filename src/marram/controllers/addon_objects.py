@@ -1,0 +1,86 @@
+"""The objects that an add-on should have in its cluster, with its settings and its identity."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from marram.cloud.ec2.records import NetworkInterface
+from marram.cloud.eks.addons import Addon
+from marram.cloud.eks.pod_identity import PodIdentityAssociation
+from marram.cloud.eks.records import Cluster
+from marram.cloud.installation import installation_of
+from marram.cloud.transaction import Transaction
+from marram.controllers.addon_apply import WORKLOADS, Objects
+from marram.controllers.manifests import (
+    coredns,
+    kube_proxy,
+    metrics_server,
+    pod_identity_agent,
+    vpc_cni,
+)
+from marram.controllers.manifests.parts import Target
+from marram.kube.objects import Object, path_of
+
+MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
+    "vpc-cni": vpc_cni.manifests,
+    "kube-proxy": kube_proxy.manifests,
+    "coredns": coredns.manifests,
+    "eks-pod-identity-agent": pod_identity_agent.manifests,
+    "metrics-server": metrics_server.manifests,
+}
+ROLE_ANNOTATION = "eks.amazonaws.com/role-arn"
+INPUTS_ANNOTATION = "marram.internal/inputs"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects:
+    target = Target(
+        addon.version,
+        tx.require(NetworkInterface, cluster.interface_id).address,
+        cluster.dns_address,
+        cluster.name,
+        cluster.region,
+        installation_of(tx).aws_ca_certificate,
+        values=addon.settings.values,
+    )
+    objects = copy.deepcopy(MANIFESTS[addon.name](target))
+    for object in objects:
+        if object["kind"] in WORKLOADS:
+            _set_up_pod(object["spec"]["template"], target.values)
+    return {path_of(object): object for object in objects}
+
+
+def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
+    """Gives the service accounts their role, and has pods replaced when what they read changes."""
+    role = addon.settings.role_arn
+    owned = tx.all(PodIdentityAssociation, owner=addon.key, deleting=False)
+    files = [each for each in objects.values() if each["kind"] in ("ConfigMap", "Secret")]
+    inputs = digest([role, [(each.service_account, each.role_arn) for each in owned], files])
+    for object in objects.values():
+        if object["kind"] == "ServiceAccount" and role:
+            _annotate(object, {ROLE_ANNOTATION: role})
+        elif object["kind"] in WORKLOADS and (role or owned or files):
+            _annotate(object["spec"]["template"], {INPUTS_ANNOTATION: inputs[:16]})
+
+
+def _set_up_pod(template: Object, values: Object) -> None:
+    pod, metadata = template["spec"], template["metadata"]
+    for name in ("tolerations", "nodeSelector", "affinity", "topologySpreadConstraints"):
+        if name in values:
+            pod[name] = values[name]
+    if "resources" in values:
+        container = pod["containers"][0]
+        container["resources"] = values["resources"]
+    metadata["labels"] = values.get("podLabels", {}) | metadata["labels"]
+    if annotations := values.get("podAnnotations"):
+        _annotate(template, annotations)
+
+
+def _annotate(object: Object, annotations: Mapping[str, str]) -> None:
+    metadata = object["metadata"]
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), **annotations}

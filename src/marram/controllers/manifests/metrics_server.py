@@ -1,0 +1,87 @@
+"""metrics-server: Marram's own, which serves metrics.k8s.io to `kubectl top` and autoscalers."""
+
+from marram.controllers.manifests.parts import (
+    NAMESPACE,
+    NODE_USR_VOLUME,
+    RBAC,
+    SYSTEM_TOLERATIONS,
+    Target,
+    account_subject,
+    direct_api_environment,
+    node_program,
+    role_binding,
+    service_account,
+    workload,
+)
+from marram.kube.objects import Object, manifest
+
+NAME = "metrics-server"
+GROUP = "metrics.k8s.io"
+PORT = 10251
+"""As on EKS, so that the same security group rules let the control plane in."""
+
+RULES = [
+    {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list"]},
+    # Kubelets take client certificates only, so it reads them through the API server.
+    {"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]},
+    {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": ["extension-apiserver-authentication"],
+        "verbs": ["get"],
+    },
+]
+READING = [{"apiGroups": [GROUP], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}]
+READERS = {f"{RBAC}/aggregate-to-{role}": "true" for role in ("view", "edit", "admin")}
+
+
+def manifests(target: Target) -> list[Object]:
+    role, reader = f"system:{NAME}", "system:aggregated-metrics-reader"
+    service = {
+        "selector": {"k8s-app": NAME},
+        "ports": [{"name": "https", "port": 443, "targetPort": PORT}],
+    }
+    api = {
+        "group": GROUP,
+        "version": "v1beta1",
+        "service": {"name": NAME, "namespace": NAMESPACE},
+        # Each pod signs its own certificate, as upstream's do.
+        "insecureSkipTLSVerify": True,
+        "groupPriorityMinimum": 100,
+        "versionPriority": 100,
+    }
+    replicas = target.values.get("replicas", 1)
+    return [
+        service_account(NAME),
+        manifest(f"{RBAC}/v1", "ClusterRole", role, rules=RULES),
+        manifest(f"{RBAC}/v1", "ClusterRole", reader, labels=READERS, rules=READING),
+        role_binding(role, role, account_subject(NAME)),
+        manifest("v1", "Service", NAME, NAMESPACE, spec=service),
+        workload("Deployment", NAME, NAME, target, _pod(target), replicas=replicas),
+        manifest("apiregistration.k8s.io/v1", "APIService", f"v1beta1.{GROUP}", spec=api),
+    ]
+
+
+def _pod(target: Target) -> Object:
+    probe = {"scheme": "HTTPS", "port": PORT, "path": "/readyz"}
+    container = node_program(NAME, [], [{"name": "tmp", "mountPath": "/tmp"}]) | {
+        "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.metrics_server", str(PORT)],
+        "env": direct_api_environment(target),
+        "ports": [{"name": "https", "containerPort": PORT}],
+        "resources": {"requests": {"cpu": "20m", "memory": "40Mi"}},
+        "readinessProbe": {"httpGet": probe, "periodSeconds": 2, "timeoutSeconds": 5},
+        "securityContext": {
+            "runAsUser": 65534,
+            "runAsNonRoot": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    return {
+        "dnsPolicy": "Default",
+        "priorityClassName": "system-cluster-critical",
+        "tolerations": SYSTEM_TOLERATIONS,
+        "containers": [container],
+        "volumes": [NODE_USR_VOLUME, {"name": "tmp", "emptyDir": {"medium": "Memory"}}],
+    }

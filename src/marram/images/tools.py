@@ -1,0 +1,33 @@
+"""Programs that run on the host. Each is a layer of the cache, fetched when it is first wanted."""
+
+from pathlib import Path
+
+from marram.images.cache import Cache
+from marram.images.errors import ImageError
+from marram.images.recipes import Package, Recipe
+
+HELM = Recipe(
+    "helm-3.19.0",
+    1,
+    (
+        Package(
+            "kubernetes-helm-3.19.0-h519d9b9_0.conda",
+            "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
+            ("bin/helm",),
+        ),
+    ),
+)
+
+
+def helm_program(cache: Cache) -> Path:
+    """Never downloads."""
+    if not cache.has(HELM):
+        raise ImageError("Helm is not in the cache. Run `sudo marram setup --all`.")
+    return cache.tree(HELM) / "bin/helm"
+
+
+def fetch_tool(cache: Cache, recipe: Recipe) -> None:
+    # rattler is slow to import, and the service has no use for it.
+    from marram.images.conda import fetch
+
+    cache.add(recipe, lambda root: fetch(root, dict.fromkeys(recipe.packages, "bin")))

@@ -1,0 +1,199 @@
+import json
+
+import pytest
+
+from marram.cloud.ec2.records import Instance
+from marram.cloud.eks.addon_pod_addresses import assign_node_addresses
+from marram.cloud.eks.addons import Addon
+from marram.cloud.eks.records import Cluster
+from marram.cloud.record import now
+from marram.controllers import addons as controller
+from tests.support.cloud import refused
+
+COREDNS = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+ACCOUNT = "/api/v1/namespaces/kube-system/serviceaccounts/coredns"
+BOMB = "a: &a [x,x,x,x,x,x,x,x]\n" + "".join(
+    f"{new}: &{new} [{','.join(['*' + old] * 8)}]\n"
+    for old, new in zip("abcdefg", "bcdefgh", strict=True)
+)
+
+
+class Addons:
+    def __init__(self, site):
+        self.site = site
+
+    def __getattr__(self, verb):
+        call = getattr(self.site.eks, f"{verb}_addon")
+        return lambda name="coredns", **more: call(clusterName="demo", addonName=name, **more)
+
+    def when(self, status, name="coredns"):
+        self.site.until(lambda: self.describe(name)["addon"]["status"] == status)
+        return self.describe(name)["addon"]
+
+    def add(self, name="coredns", **more):
+        self.create(name, **more)
+        return self.when("ACTIVE", name)
+
+    def change(self, **more):
+        names = {"name": "demo", "addonName": "coredns"}
+        names["updateId"] = self.update(**more)["update"]["id"]
+        self.site.until(lambda: self.describe()["addon"]["status"] != "UPDATING")
+        return self.site.eks.describe_update(**names)["update"]
+
+    def names(self):
+        return self.site.eks.list_addons(clusterName="demo")["addons"]
+
+
+@pytest.fixture
+def addons(site, monkeypatch):
+    for name in ("ROLLOUT_POLL_SECONDS", "RETRY_SECONDS", "HEALTHY_POLL_SECONDS"):
+        monkeypatch.setattr(controller, name, 0.03)
+    return Addons(site)
+
+
+def test_every_offer_installs_with_no_node_and_leaves_nothing(site, addons):
+    site.active_cluster(version="1.33", bootstrapSelfManagedAddons=False)
+    before, objects = site.lasting_keys(), dict(site.kube().objects)
+    offered = site.eks.describe_addon_versions(kubernetesVersion="1.33")["addons"]
+    assert len(offered) == 5
+    for offer in offered:
+        (version,) = offer["addonVersions"]
+        assert [each["defaultVersion"] for each in version["compatibilities"]] == [True]
+        addon = addons.add(offer["addonName"], addonVersion=version["addonVersion"])
+        assert addon["addonVersion"] == version["addonVersion"]
+    (issue,) = addons.describe()["addon"]["health"]["issues"]
+    assert issue["message"].endswith("0 of 2 pods available. The cluster has no nodes.")
+    for name in addons.names():
+        assert addons.delete(name)["addon"]["status"] == "DELETING"
+    site.until(lambda: site.lasting_keys() == before)
+    assert site.kube().objects == objects
+
+
+def test_settings_are_echoed_and_applied_and_a_refused_change_is_taken_back(site, addons):
+    site.active_cluster()
+    assert addons.names() == []
+    text = "replicaCount: 3\nnodeSelector: {pool: system}\n"
+    addon = addons.add(addonVersion="v1.11.4-eksbuild.2", configurationValues=text, tags={"a": "b"})
+    assert (addon["addonVersion"], addon["configurationValues"]) == ("v1.11.4-eksbuild.2", text)
+    assert site.eks.list_tags_for_resource(resourceArn=addon["addonArn"])["tags"] == {"a": "b"}
+    spec = site.kube().objects[COREDNS]["spec"]
+    assert (spec["replicas"], spec["template"]["spec"]["nodeSelector"]) == (3, {"pool": "system"})
+    with refused("ResourceInUseException", "already exists"):
+        addons.create()
+
+    site.kube().refusal = "no such quantity"
+    site.kube().applied.clear()
+    update = addons.change(configurationValues='{"corefile": "changed"}')
+    assert (update["status"], site.kube().applied) == ("Failed", [])
+    assert "no such quantity" in update["errors"][0]["errorMessage"]
+    assert addons.when("UPDATE_FAILED")["configurationValues"] == text
+
+    site.kube().refusal = None
+    assert addons.change(configurationValues="")["status"] == "Successful"
+    assert addons.when("ACTIVE")["addonVersion"] == "v1.11.4-eksbuild.2"
+    assert site.kube().objects[COREDNS]["spec"]["replicas"] == 2
+
+    addons.delete(preserve=True)
+    assert addons.names() == []
+    assert addons.add()["addonArn"] != addon["addonArn"]
+
+
+def test_bad_requests_name_their_cause_and_change_nothing(site, addons):
+    site.active_cluster()
+    before = site.cloud.records()
+    identity = {"serviceAccount": "other", "roleArn": site.node_role}
+    for request, cause in [
+        ({"name": "adot"}, "marram addon register"),
+        ({"addonVersion": "v9.9.9"}, "Its versions: v1.8.4-marram.1"),
+        ({"namespaceConfig": {"namespace": "dns"}}, "namespaceConfig"),
+        ({"serviceAccountRoleArn": site.node_role + "x"}, "does not exist"),
+        ({"podIdentityAssociations": [identity]}, "is coredns, not 'other'"),
+        ({"name": "vpc-cni", "configurationValues": "env: {WARM_IP_TARGET: '5'}"}, "WARM_IP_"),
+        *(
+            ({"configurationValues": text}, cause)
+            for text, cause in [
+                ('{"replicaCount": "2"}', "$.replicaCount"),
+                ("replicas: 2", "'replicas' was unexpected"),
+                ("[1]", "one JSON or YAML object"),
+                ("a: [", "not JSON or YAML"),
+                ("a: !!bool x", "not JSON or YAML"),
+                ("a: !!timestamp [x]", "not JSON or YAML"),
+                ("a: .nan", "not JSON or YAML"),
+                ('{"corefile": "\\ud800"}', "not JSON or YAML"),
+                ("a: &a [*a]", "alias"),
+                ("a: &a x\nb: &a [*a]", "not JSON or YAML"),
+                ("[" * 60_000, "nest"),
+                ("[" * 99 + "]" * 99, "nested more than 64"),
+                (BOMB, "more than 10000 values"),
+                ("#" * 70_000, "characters"),
+            ]
+        ),
+    ]:
+        with refused("InvalidParameterException", cause):
+            addons.create(**request)
+    with refused("ResourceNotFoundException"):
+        addons.describe()
+    assert site.cloud.records() == before
+
+
+def test_status_follows_the_pods_and_a_lost_workload_comes_back(site, addons):
+    site.active_cluster()
+    site.active_group(size=1)
+    kube = site.kube()
+    kube.pods_run = False
+    addons.create()
+    site.until(lambda: addons.when("CREATING")["health"]["issues"])
+    site.change(Addon, modified=now().replace(year=2020))
+    assert addons.when("DEGRADED")["health"]["issues"][0]["code"] == "InsufficientNumberOfReplicas"
+    kube.pods_run = True
+    kube.applied.clear()
+    assert (addons.when("ACTIVE")["health"]["issues"], kube.applied) == ([], [])
+    del kube.objects[COREDNS]
+    site.until(lambda: COREDNS in kube.objects)
+
+
+def test_roles_reach_the_service_account_and_replace_the_pods(site, addons):
+    site.active_cluster()
+    trust = {
+        "Effect": "Allow",
+        "Principal": {"Service": "pods.eks.amazonaws.com"},
+        "Action": ["sts:AssumeRole", "sts:TagSession"],
+    }
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
+    role = site.iam.create_role(RoleName="dns", AssumeRolePolicyDocument=policy)["Role"]["Arn"]
+    objects = site.kube().objects
+    addons.add(serviceAccountRoleArn=role)
+    assert objects[ACCOUNT]["metadata"]["annotations"] == {"eks.amazonaws.com/role-arn": role}
+    template = objects[COREDNS]["spec"]["template"]
+
+    identity = {"serviceAccount": "coredns", "roleArn": role}
+    addons.change(serviceAccountRoleArn="", podIdentityAssociations=[identity])
+    assert "annotations" not in objects[ACCOUNT]["metadata"]
+    assert objects[COREDNS]["spec"]["template"] != template
+    addon = addons.when("ACTIVE")
+    (listed,) = site.eks.list_pod_identity_associations(clusterName="demo")["associations"]
+    assert [listed["associationArn"]] == addon["podIdentityAssociations"]
+    assert listed["ownerArn"] == addon["addonArn"]
+    addons.change(podIdentityAssociations=[])
+    assert site.eks.list_pod_identity_associations(clusterName="demo")["associations"] == []
+
+
+@pytest.mark.parametrize(
+    ("env", "prefixes", "singles"),
+    [
+        ({}, 2, 0),
+        ({"WARM_PREFIX_TARGET": "3"}, 4, 0),
+        ({"ENABLE_PREFIX_DELEGATION": "false"}, 0, 15),
+    ],
+)
+def test_vpc_cni_decides_what_a_node_takes_even_once_preserved(
+    site, addons, env, prefixes, singles
+):
+    site.active_cluster()
+    addons.add("vpc-cni", configurationValues=json.dumps({"env": env}))
+    addons.delete("vpc-cni", preserve=True)
+    site.active_group(size=1)
+    interface = site.cloud.transact(
+        lambda tx: assign_node_addresses(tx, tx.find(Cluster), tx.find(Instance))
+    )
+    assert (len(interface.prefixes), len(interface.secondary_addresses)) == (prefixes, singles)
