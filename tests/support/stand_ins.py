@@ -10,6 +10,8 @@ from marram.cloud.reconciling import Reconciler
 from marram.kube.objects import KubeError, path_of
 from marram.reconcile.queue import SETTLED
 
+NODES = "/api/v1/nodes"
+
 
 class FakeKube:
     """Stands for KubeClient. Like the real server, it tells watchers of each change to a Node."""
@@ -61,11 +63,9 @@ class FakeKube:
         await self.check_ready()
         if path in self.objects:
             return self._with_status(copy.deepcopy(self.objects[path]))
-        if "/pods?" in path:
-            return {"items": []}
-        if path != "/api/v1/nodes":
+        if path.startswith("/apis/apps/"):
             raise KubeError(f"{path} is not found.", 404)
-        items = copy.deepcopy(list(self.nodes.values()))
+        items = copy.deepcopy(list(self.nodes.values())) if path == NODES else []
         return {"items": items, "metadata": {"resourceVersion": str(len(self._events))}}
 
     async def delete(self, path, uid):
@@ -77,7 +77,7 @@ class FakeKube:
     async def watch(self, path, since):
         position, closes = int(since), self._closes
         while closes == self._closes:
-            if position < len(self._events):
+            if path == NODES and position < len(self._events):
                 position += 1
                 yield self._events[position - 1]
             else:
