@@ -167,7 +167,7 @@ def test_roles_reach_the_service_account_and_replace_the_pods(site, addons):
     template = objects[COREDNS]["spec"]["template"]
 
     identity = {"serviceAccount": "coredns", "roleArn": role}
-    addons.change(serviceAccountRoleArn="", podIdentityAssociations=[identity])
+    addons.change(podIdentityAssociations=[identity])
     assert "annotations" not in objects[ACCOUNT]["metadata"]
     assert objects[COREDNS]["spec"]["template"] != template
     addon = addons.when("ACTIVE")

@@ -209,14 +209,14 @@ def _namespace(offer: Offer, request: Shape) -> str:
 def _settings(
     call: Call, cluster: Cluster, offer: Offer, old: Settings, request: Shape
 ) -> Settings:
-    """What the request leaves out stays as it was, and an empty string clears it."""
+    """A version or a configuration that is left out stays. As on EKS, a role does not."""
     changes: Shape = {"chart_id": offer.chart.id if offer.chart else None}
     if version := request.get("addonVersion"):
         changes["pinned_version"] = None if version == offer.version else version
     if (text := request.get("configurationValues")) is not None:
         changes |= {"configuration": text or None, "values": read_values(text)}
-    if (arn := request.get("serviceAccountRoleArn")) is not None:
-        changes["role_arn"] = role_for_pods(call, arn).arn if arn else None
+    arn = request.get("serviceAccountRoleArn")
+    changes["role_arn"] = role_for_pods(call, arn).arn if arn else None
     settings = msgspec.structs.replace(old, **changes)
     check_values(offer, cluster, settings.values)
     return settings
