@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -10,6 +11,7 @@ from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings, load_settings
 from marram.images.cache import Cache, NotCached
 from marram.images.releases import DEFAULT_MINOR, RELEASES
+from marram.images.tools import HELM, fetch_tool, helm_program
 
 
 def setup(
@@ -24,11 +26,25 @@ def setup(
     kubernetes
         A version to fetch, such as 1.33. Give it once for each. The default is the newest.
     everything
-        Fetch every version.
+        Fetch every version, and Helm.
     """
     settings = load_settings()
     ensure_cache(settings, [*kubernetes, *(RELEASES if everything else ())] or [DEFAULT_MINOR])
+    if everything:
+        ensure_helm(settings)
     print(f"{settings.cache} has Kubernetes {', '.join(Cache(settings.cache).minors())}.")
+
+
+def ensure_helm(settings: Settings) -> Path:
+    """The program. Only root can fetch it."""
+    cache = Cache(settings.cache)
+    if not cache.has(HELM) and os.geteuid() == 0:
+        from marram.cli.terminal import Progress
+
+        with Progress() as progress:
+            progress.step("Fetching Helm")
+            fetch_tool(cache, HELM)
+    return helm_program(cache)
 
 
 def ensure_cache(settings: Settings, minors: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from marram.cloud.database import Database
 from marram.cloud.eks.addon_catalogue import Chart
-from marram.cloud.eks.addon_values import with_cluster_facts
+from marram.cloud.eks.addon_values import cluster_facts
 from marram.cloud.eks.addons import Addon, Rendering
 from marram.cloud.eks.records import Cluster
 from marram.cloud.transaction import Transaction
@@ -87,6 +87,7 @@ async def _render(
     from marram.kube.helm import Helm, HelmError
 
     groups = (await client.get("/apis"))["groups"]
+    facts = cluster_facts(chart.defaults, cluster.name, cluster.region, cluster.vpc_id)
     try:
         return await asyncio.to_thread(
             Helm(helm_program(cache)).render,
@@ -94,7 +95,7 @@ async def _render(
             release=addon.name,
             namespace=addon.namespace,
             kubernetes=RELEASES[cluster.version].version,
-            values=with_cluster_facts(chart.defaults, cluster, addon.settings.values),
+            values=facts | addon.settings.values,
             api_versions=[each["groupVersion"] for group in groups for each in group["versions"]],
         )
     except ImageError as error:

@@ -1,7 +1,6 @@
 """A cluster's managed add-ons."""
 
 import json
-import re
 import uuid
 from collections.abc import Iterator
 
@@ -21,7 +20,7 @@ from marram.api.eks.pod_identity import role_for_pods
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.updates import update_shape
 from marram.api.operation import Access, Call, Replay, Shape, operation
-from marram.cloud.eks.addon_catalogue import CORE, Offer, find_offer
+from marram.cloud.eks.addon_catalogue import CORE, Offer, check_label, find_offer
 from marram.cloud.eks.addon_values import check_values, read_values
 from marram.cloud.eks.addons import (
     ADDON_PATIENCE,
@@ -39,7 +38,7 @@ from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
 from marram.cloud.transaction import Transaction
-from marram.wire.errors import AwsError, shown
+from marram.wire.errors import AwsError
 
 NAMES = ["clusterName", "addonName"]
 CHANGEABLE = [
@@ -49,8 +48,6 @@ CHANGEABLE = [
     "configurationValues",
     "podIdentityAssociations",
 ]
-
-_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 def _pattern(call: Call, request: Shape) -> str:
@@ -196,8 +193,7 @@ def _check_running(tx: Transaction, cluster: Cluster) -> None:
 
 def _namespace(offer: Offer, request: Shape) -> str:
     namespace: str = request.get("namespaceConfig", {}).get("namespace") or offer.namespace
-    if not _NAMESPACE.fullmatch(namespace):
-        raise invalid_parameter(f"The namespace {shown(namespace)} is not an RFC 1123 label.")
+    check_label("namespace", namespace)
     if offer.chart is None and namespace != offer.namespace:
         raise invalid_parameter(
             f"Marram does not support namespaceConfig for {offer.name}, which runs in "

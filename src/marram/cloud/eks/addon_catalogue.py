@@ -16,6 +16,7 @@ SYSTEM_NAMESPACE = "kube-system"
 CORE = ("vpc-cni", "kube-proxy", "coredns")
 """What a cluster starts with, unless it is told not to."""
 
+_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?")
 _AWS_VERSION = re.compile(r"v(?:[0-9]{1,6}\.){2}[0-9]{1,6}-(?:minimal-)?eksbuild\.[0-9]{1,6}")
 
 
@@ -95,6 +96,14 @@ def find_offer(tx: Transaction, name: str, version: str | None, kubernetes: str 
         f"{f' for Kubernetes {kubernetes}' if kubernetes else ''}. "
         f"Its versions: {', '.join(offer.version for offer in fitting) or 'none'}."
     )
+
+
+def check_label(what: str, text: str, limit: int = 63) -> None:
+    if len(text) > limit or not _LABEL.fullmatch(text):
+        raise invalid_parameter(
+            f"The {what} {shown(text)} must be 1 to {limit} lower-case letters, digits and "
+            "hyphens, with no hyphen at either end."
+        )
 
 
 def _chart_offer(chart: Chart) -> Offer:

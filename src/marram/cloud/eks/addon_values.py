@@ -38,36 +38,38 @@ def read_values(text: str | None) -> Values:
 
 
 def check_values(offer: Offer, cluster: Cluster, values: Values) -> None:
-    if chart := offer.chart:
-        values = _overlay(chart.defaults, with_cluster_facts(chart.defaults, cluster, values))
-    elif not values:
-        return
+    defaults = offer.chart.defaults if offer.chart else {}
+    values = cluster_facts(defaults, cluster.name, cluster.region, cluster.vpc_id) | values
+    if (offer.chart or values) and (fault := misfit(offer.schema, defaults, values)):
+        raise invalid_parameter(
+            f"configurationValues does not fit the schema of {offer.name} {offer.version}, "
+            f"{fault}. DescribeAddonConfiguration shows the settings that Marram supports."
+        )
+
+
+def misfit(schema: Values, defaults: Values, values: Values) -> str | None:
+    """Where and how the values break the schema, if they do."""
     from jsonschema import Draft7Validator, exceptions, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    kind = validators.validator_for(offer.schema, default=Draft7Validator)
+    kind = validators.validator_for(schema, default=Draft7Validator)
     # With a registry of its own, it never fetches what a `$ref` names.
-    validator = kind(offer.schema, registry=Registry())
+    validator = kind(schema, registry=Registry())
     try:
-        error = exceptions.best_match(validator.iter_errors(values))
+        error = exceptions.best_match(validator.iter_errors(_overlay(defaults, values)))
     except (Unresolvable, RecursionError) as fault:
         raise invalid_parameter(
-            f"The schema of {offer.name} {offer.version} has a $ref that leads outside it, or "
-            f"round in a circle: {str(fault)[:200]}"
+            "The chart's schema has a $ref that leads outside it, or round in a circle: "
+            f"{str(fault)[:200]}"
         ) from None
-    if error:
-        raise invalid_parameter(
-            f"configurationValues does not fit the schema of {offer.name} {offer.version}, at "
-            f"{error.json_path[:200]}: {error.message[:300]}. DescribeAddonConfiguration shows "
-            "the settings that Marram supports."
-        )
+    return f"at {error.json_path[:200]}: {error.message[:300]}" if error else None
 
 
-def with_cluster_facts(defaults: Values, cluster: Cluster, values: Values) -> Values:
-    """Fills in what a chart asks about its cluster, by declaring the value and leaving it empty."""
-    facts = {"clusterName": cluster.name, "region": cluster.region, "vpcId": cluster.vpc_id}
-    return {k: fact for k, fact in facts.items() if defaults.get(k, k) in (None, "")} | values
+def cluster_facts(defaults: Values, name: str, region: str, vpc_id: str) -> Values:
+    """What a chart asks about its cluster, by declaring the value and leaving it empty."""
+    facts = {"clusterName": name, "region": region, "vpcId": vpc_id}
+    return {key: fact for key, fact in facts.items() if defaults.get(key, key) in (None, "")}
 
 
 def _overlay(defaults: Values, values: Values) -> Values:

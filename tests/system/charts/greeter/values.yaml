@@ -1,0 +1,3 @@
+clusterName: ""
+greeting: hello
+extra: true
