@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from marram.guest.kubelet import merged, with_taints_joined
 from marram.guest.user_data import UserData, parse
 
 SCRIPT = b"#!/bin/sh\necho hello\n"
@@ -62,3 +63,15 @@ def test_what_is_not_acted_on_is_named(raw, cause):
     (problem,) = data.problems
     assert cause in problem
     assert (data.scripts, data.cluster) == ([], None)
+
+
+def test_node_configs_merge_key_by_key_and_their_taints_add_up():
+    own = {"evictionHard": {"memory.available": "100Mi", "nodefs.available": "10%"}}
+    assert merged(own, {"evictionHard": {"nodefs.available": "1%"}}) == {
+        "evictionHard": {"memory.available": "100Mi", "nodefs.available": "1%"}
+    }
+    flags = ["--register-with-taints=a=:NoSchedule", "-v=2", "--register-with-taints=b=:NoExecute"]
+    assert with_taints_joined(flags) == [
+        "-v=2",
+        "--register-with-taints=a=:NoSchedule,b=:NoExecute",
+    ]

@@ -14,11 +14,11 @@ class Driver:
     async def running(self, id):
         return self.generations.get(id)
 
-    async def boot(self, instance, interface, dns, generation):
-        self.boots.append(generation)
+    async def boot(self, boot):
+        self.boots.append(boot.generation)
         if self.fault:
             raise self.fault
-        self.generations[instance.id] = generation
+        self.generations[boot.instance.id] = boot.generation
 
     async def halt(self, id):
         self.generations.pop(id, None)

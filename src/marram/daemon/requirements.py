@@ -16,11 +16,13 @@ from marram.images.releases import ARCHITECTURE
 
 _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
+_LOOP_CONTROL = Path("/dev/loop-control")
 _MODULES = Path("/lib/modules") / platform.release()
 _GIB = 1 << 30
 
 _PACKAGES = {
     "ip": "iproute2",
+    "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
     "nft": "nftables",
     "nsenter": "util-linux",
@@ -49,6 +51,7 @@ def check_host(settings: Settings) -> list[Finding]:
         _architecture(),
         _programs(),
         _overlay(),
+        _loop_devices(),
         _home(settings.home.root),
         _cgroups(),
         _nftables(),
@@ -88,6 +91,14 @@ def _overlay() -> Finding:
         return Finding("overlay", "ok", "The kernel has overlay mounts.")
     remedy = "Run `sudo modprobe overlay`, or use a kernel with CONFIG_OVERLAY_FS."
     return Finding("overlay", "error", "The kernel has no overlay file system.", remedy)
+
+
+def _loop_devices() -> Finding:
+    if _LOOP_CONTROL.exists():
+        return Finding("loop", "ok", "The kernel has loop devices.")
+    detail = f"There is no {_LOOP_CONTROL}, and each machine's disk is a loop device."
+    remedy = "Run `sudo modprobe loop`. In a container, bind the host's /dev."
+    return Finding("loop", "error", detail, remedy)
 
 
 def _home(home: Path) -> Finding:

@@ -11,7 +11,11 @@ CERTIFICATE_FILE = "/etc/kubernetes/pki/kubelet.crt"
 CONFIG_FILE = "/etc/kubernetes/kubelet/config.json"
 KUBECONFIG_FILE = "/var/lib/kubelet/kubeconfig"
 
-IMPORT_IMAGES = ["ctr", "--namespace=k8s.io", "images", "import", "/usr/share/marram/images.tar"]
+IMAGES = ["ctr", "--namespace=k8s.io", "images"]
+IMPORT_IMAGES = [*IMAGES, "import", "/usr/share/marram/images.tar"]
+BUILT_IN_PREFIX = "marram.internal/"
+PINNED = "io.cri-containerd.pinned=pinned"
+TAINTS_FLAG = "--register-with-taints="
 
 CONTAINERD_CONFIG = """\
 version = 2
@@ -52,11 +56,27 @@ def kubelet_config(cluster_dns: str, max_pods: int, provider_id: str) -> dict[st
         "serializeImagePulls": False,
         # kube-proxy runs on nftables, and has no use for these.
         "makeIPTablesUtilChains": False,
-        # The disk is the host's: evicting pods would not free it, and the built-in images cannot
-        # be pulled again.
-        "evictionHard": {"memory.available": "100Mi"},
-        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {
+            "memory.available": "100Mi",
+            "nodefs.available": "10%",
+            "nodefs.inodesFree": "5%",
+        },
     }
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """As nodeadm merges configuration: maps key by key, and anything else whole."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def with_taints_joined(flags: list[str]) -> list[str]:
+    """A kubelet adds up its label flags, but heeds only the last for taints."""
+    taints = [flag.removeprefix(TAINTS_FLAG) for flag in flags if flag.startswith(TAINTS_FLAG)]
+    joined = ",".join(dict.fromkeys(filter(None, ",".join(taints).split(","))))
+    others = [flag for flag in flags if not flag.startswith(TAINTS_FLAG)]
+    return [*others, TAINTS_FLAG + joined] if joined else others
 
 
 def node_kubeconfig(server: str) -> str:

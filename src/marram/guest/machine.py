@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from marram.guest import kernel, user_data
+from marram.guest import access, kernel, user_data
 from marram.guest.console import complain, say
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.node import become_node
@@ -45,11 +45,21 @@ def run_scripts_once(scripts: list[bytes]) -> None:
             complain(f"user data script {number} failed: {error}")
 
 
+def read_launch() -> tuple[bytes, bytes]:
+    """The user data, and the key pair's public key. Either may be empty."""
+    metadata = Metadata()
+    return metadata.optional("user-data"), metadata.optional("meta-data/public-keys/0/openssh-key")
+
+
 def main() -> None:
     say("booting")
     kernel.prepare()
     supervisor = Supervisor()
-    data = user_data.parse(persistently("read metadata", lambda: Metadata().optional("user-data")))
+    access.trust_marram()
+    raw, public_key = persistently("read metadata", read_launch)
+    if public_key:
+        access.serve_ssh(supervisor, public_key)
+    data = user_data.parse(raw)
     for problem in data.problems:
         complain(problem)
     run_scripts_once(data.scripts)

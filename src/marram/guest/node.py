@@ -39,9 +39,10 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData) -> None:
     _configure_kubelet(answer, facts, data)
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
-    persistently("import the built-in images", _import_images)
+    persistently("import the built-in images", lambda: _run(*kubelet.IMPORT_IMAGES))
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
-    supervisor.start("kubelet", command + data.kubelet_flags)
+    supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
+    persistently("pin the built-in images", _pin_images)
 
 
 def _read_facts() -> Facts:
@@ -62,16 +63,25 @@ def _read_facts() -> Facts:
 def _configure_kubelet(answer: JoinAnswer, facts: Facts, data: UserData) -> None:
     max_pods = pod_network.max_pods(answer)
     config = kubelet.kubelet_config(answer["cluster_dns"], max_pods, facts.provider_id)
-    _write(kubelet.CONFIG_FILE, json.dumps(config | data.kubelet_config, indent=2, default=str))
+    config = kubelet.merged(config, data.kubelet_config)
+    _write(kubelet.CONFIG_FILE, json.dumps(config, indent=2, default=str))
     _write(kubelet.CA_FILE, answer["ca_certificate"])
     _write(kubelet.CERTIFICATE_FILE, answer["certificate"])
     _write(kubelet.KUBECONFIG_FILE, kubelet.node_kubeconfig(answer["server"]))
 
 
-def _import_images() -> None:
-    result = subprocess.run(kubelet.IMPORT_IMAGES, capture_output=True, text=True)
+def _pin_images() -> None:
+    """A kubelet that is short of disk deletes unused images, and no registry has these."""
+    for name in _run(*kubelet.IMAGES, "list", "--quiet").split():
+        if name.startswith(kubelet.BUILT_IN_PREFIX):
+            _run(*kubelet.IMAGES, "label", name, kubelet.PINNED)
+
+
+def _run(*command: str) -> str:
+    result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         raise OSError(result.stderr.strip())
+    return result.stdout
 
 
 def _write(name: str, text: str) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from marram.guest.kubelet import merged
+
 NODE_CONFIG_TYPE = "application/node.eks.aws"
 WRAPPING_TYPES = ("application/octet-stream", "application/x-gzip")
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -73,6 +75,6 @@ def _add_node_config(data: UserData, content: bytes) -> None:
         return
     data.cluster = str(name) if name else data.cluster
     data.kubelet_flags += map(str, flags)
-    data.kubelet_config |= config
+    data.kubelet_config = merged(data.kubelet_config, config)
     unread = (spec.keys() - {"cluster", "kubelet"}) | (kubelet.keys() - {"flags", "config"})
     data.problems += [f"NodeConfig's {key} is not supported" for key in sorted(map(str, unread))]

@@ -5,15 +5,18 @@ import json
 from pathlib import Path
 
 from marram.blobs.folder import Blobs
-from marram.cloud.ec2.records import Instance, NetworkInterface, console_blob
+from marram.cloud.ec2.records import Instance, console_blob
 from marram.host.hardware import describe_hardware
+from marram.host.machines import Boot
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command
 from marram.host.site import Site
-from marram.linux.oci import Spec
+from marram.linux.disks import ensure_disk
+from marram.linux.oci import Disk, Spec
 
 # An overlay cannot hold another's upper layer, so these are real folders.
-DATA_FOLDERS = ("/var/lib/containerd", "/var/lib/kubelet")
+DATA_FOLDERS = {"/var/lib/containerd": "containerd", "/var/lib/kubelet": "kubelet"}
+AUTHORITY = "/usr/local/share/ca-certificates/marram.crt"
 
 
 class ContainerDriver:
@@ -26,14 +29,12 @@ class ContainerDriver:
     async def running(self, id: str) -> str | None:
         return await self._sandboxes.generation(id)
 
-    async def boot(
-        self, instance: Instance, interface: NetworkInterface, dns: str, generation: str
-    ) -> None:
-        namespace = self._site.namespace(instance.id)
+    async def boot(self, boot: Boot) -> None:
+        namespace = self._site.namespace(boot.instance.id)
         await asyncio.to_thread(namespace.create)
-        await self._networks.plug(interface, namespace)
-        spec = await asyncio.to_thread(self._prepare, instance, interface, dns, generation)
-        await self._sandboxes.start(instance.id, spec)
+        await self._networks.plug(boot.interface, namespace)
+        spec = await asyncio.to_thread(self._prepare, boot)
+        await self._sandboxes.start(boot.instance.id, spec)
 
     async def halt(self, id: str) -> None:
         await self._sandboxes.stop(id)
@@ -43,18 +44,17 @@ class ContainerDriver:
         await self._sandboxes.remove(id)
         self._site.namespace(id).delete()
 
-    def _prepare(
-        self, instance: Instance, interface: NetworkInterface, dns: str, generation: str
-    ) -> Spec:
+    def _prepare(self, boot: Boot) -> Spec:
+        instance = boot.instance
         folder = self._sandboxes.folder(instance.id)
-        folders = {inside: folder / Path(inside).name for inside in DATA_FOLDERS}
-        for path in folders.values():
-            path.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        disk = ensure_disk(folder / "disk.ext4", instance.root_volume.size_gib)
         short_name, _, domain = instance.hostname.partition(".")
-        own_name = f"{interface.address} {instance.hostname} {short_name}"
+        own_name = f"{boot.interface.address} {instance.hostname} {short_name}"
         settings = {
             "/etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n{own_name}\n",
-            "/etc/resolv.conf": f"nameserver {dns}\nsearch {domain}\n",
+            "/etc/resolv.conf": f"nameserver {boot.dns}\nsearch {domain}\n",
+            AUTHORITY: boot.authority,
         }
         return Spec(
             command=guest_command("machine"),
@@ -62,9 +62,10 @@ class ContainerDriver:
             hostname=instance.hostname,
             network=self._site.namespace(instance.id).path,
             console=self._blobs.path(console_blob(instance.id)),
-            generation=generation,
+            generation=boot.generation,
             privileged=True,
-            folders=folders | _stand_ins(folder, settings),
+            disk=Disk(disk, DATA_FOLDERS),
+            folders=_stand_ins(folder, settings),
             read_only=describe_hardware(folder / "hardware", instance.cpus, instance.memory_mib),
             memory_mib=instance.memory_mib,
             cpus=instance.cpus,

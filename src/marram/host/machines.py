@@ -1,13 +1,25 @@
 """Keeps a machine running for each instance that should run, and records what it sees."""
 
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, Vpc
+from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.host.restarts import Restarts
 from marram.host.vpc_plan import dns_address
 from marram.reconcile.queue import SETTLED, Outcome
+
+
+@dataclass(frozen=True)
+class Boot:
+    instance: Instance
+    interface: NetworkInterface
+    dns: str
+    authority: str
+    """The certificate that signs for AWS's host names in a VPC."""
+    generation: str
 
 
 class Driver(Protocol):
@@ -16,9 +28,7 @@ class Driver(Protocol):
     async def running(self, id: str) -> str | None:
         """The generation that it was booted with, if it runs. Its death wakes the caller."""
 
-    async def boot(
-        self, instance: Instance, interface: NetworkInterface, dns: str, generation: str
-    ) -> None: ...
+    async def boot(self, boot: Boot) -> None: ...
 
     async def halt(self, id: str) -> None:
         """Stop it, and keep its disk."""
@@ -66,7 +76,8 @@ class Machines:
         tx = self._database.read()
         interface = tx.require(NetworkInterface, instance.interface_id)
         dns = dns_address(tx.require(Vpc, interface.vpc_id))
-        await self._driver.boot(instance, interface, dns, generation)
+        authority = installation_of(tx).aws_ca_certificate
+        await self._driver.boot(Boot(instance, interface, dns, authority, generation))
 
     async def _remove(self, id: str) -> None:
         if machine := self._database.read().get(Machine, id):

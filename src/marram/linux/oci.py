@@ -22,6 +22,17 @@ HOST_WIDE_SYSCTLS = ("abi", "debug", "dev", "fs", "kernel", "user", "vm")
 TUN_DEVICE = {"type": "c", "major": 10, "minor": 200}
 
 
+DISK_MOUNT = "disk"
+"""Where in the bundle a sandbox's disk is mounted."""
+
+
+@dataclass(frozen=True)
+class Disk:
+    file: Path
+    folders: Mapping[str, str]
+    """Folders of the disk that are bound past the overlay, by their path inside."""
+
+
 @dataclass(frozen=True)
 class Spec:
     command: tuple[str, ...]
@@ -35,6 +46,8 @@ class Spec:
     """Kept with the running sandbox, to tell later whether it is still the one that is wanted."""
     privileged: bool = False
     """Root, with a writable root folder. Otherwise `SANDBOX_UID`, with no capability."""
+    disk: Disk | None = None
+    """Holds what it writes, which otherwise goes to the bundle's `upper` folder."""
     folders: Mapping[str, Path] = field(default_factory=dict)
     """Bound writable, by their path inside. Files do as well."""
     read_only: Mapping[str, Path] = field(default_factory=dict)
@@ -119,6 +132,8 @@ def _mounts(spec: Spec) -> list[dict[str, Any]]:
             "options": options.split(),
         }
 
+    on_disk = spec.disk.folders if spec.disk else {}
+    folders = {inside: Path(DISK_MOUNT, name) for inside, name in on_disk.items()}
     return [
         mount("/proc", "proc", "nosuid nodev noexec"),
         mount("/dev", "tmpfs", "nosuid mode=755"),
@@ -127,6 +142,9 @@ def _mounts(spec: Spec) -> list[dict[str, Any]]:
         mount("/sys", "sysfs", "nosuid nodev noexec ro"),
         mount("/sys/fs/cgroup", "cgroup", "nosuid nodev " + ("rw" if spec.privileged else "ro")),
         mount("/run", "tmpfs", "nosuid mode=755"),
-        *(mount(inside, "bind", "bind rw", path) for inside, path in spec.folders.items()),
+        *(
+            mount(inside, "bind", "bind rw", path)
+            for inside, path in {**folders, **spec.folders}.items()
+        ),
         *(mount(inside, "bind", "bind ro", path) for inside, path in spec.read_only.items()),
     ]

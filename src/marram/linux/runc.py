@@ -1,16 +1,14 @@
 """Runs sandboxes with runc. They are no children of ours, and outlive the service."""
 
 import json
+import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from marram.linux.commands import TIMEOUT_SECONDS, CommandFailed, environment, run
-from marram.linux.oci import GENERATION, Spec, oci_config
-
-# The overlay is mounted in a mount namespace that only the sandbox inherits, so the host's mount
-# table never shows it and there is nothing to unmount.
-MOUNT_THEN_RUN = 'mount -t overlay -o "$1" overlay root && shift && exec "$@"'
+from marram.linux.disks import MOUNT_OPTIONS
+from marram.linux.oci import DISK_MOUNT, GENERATION, Spec, oci_config
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,7 @@ class Runc:
         # Elsewhere a relative path puts it with the caller's own cgroup.
         cgroup = f"system.slice:{self.scope}:{name}" if _has_systemd() else f"{self.scope}-{name}"
         (bundle / "config.json").write_text(json.dumps(oci_config(spec, cgroup)))
-        options = "lowerdir=" + ":".join(map(str, spec.layers))
-        for folder in ("root", "upper", "work") if spec.privileged else ("root",):
-            (bundle / folder).mkdir(exist_ok=True)
-            (bundle / folder).chmod(0o755)
-        if spec.privileged:
-            options += f",upperdir={bundle}/upper,workdir={bundle}/work"
-        launch = ["unshare", "--mount", "sh", "-c", MOUNT_THEN_RUN, "sh", options]
+        launch = ["unshare", "--mount", "sh", "-ec", _mount_then_run(spec), "sh"]
         with spec.console.open("ab+") as console:
             before = console.tell()
             status = subprocess.run(
@@ -72,6 +64,25 @@ class Runc:
     def _command(self, *arguments: str) -> list[str]:
         driver = ["--systemd-cgroup"] if _has_systemd() else []
         return [str(self.program), "--root", str(self.state), *driver, *arguments]
+
+
+def _mount_then_run(spec: Spec) -> str:
+    """A script to run in the bundle, in a mount namespace that only the sandbox inherits.
+
+    So the host's mount table shows neither disk nor overlay, and there is nothing to unmount.
+    """
+    make = ["mkdir", "-p", "-m", "755"]
+    steps = [[*make, "root", DISK_MOUNT]]
+    options = "lowerdir=" + ":".join(map(str, spec.layers))
+    if disk := spec.disk:
+        steps.append(["mount", "-t", "ext4", "-o", MOUNT_OPTIONS, str(disk.file), DISK_MOUNT])
+        steps += [[*make, f"{DISK_MOUNT}/{name}"] for name in disk.folders.values()]
+    if spec.privileged:
+        upper, work = (f"{DISK_MOUNT}/{name}" if disk else name for name in ("upper", "work"))
+        steps.append([*make, upper, work])
+        options += f",upperdir={upper},workdir={work}"
+    steps.append(["mount", "-t", "overlay", "-o", options, "overlay", "root"])
+    return "\n".join([*map(shlex.join, steps), 'exec "$@"'])
 
 
 def _has_systemd() -> bool:
