@@ -20,11 +20,13 @@ def host(tmp_path, monkeypatch, cache):
     write("proc/self/mounts", "/dev/sda / ext4 rw 0 0\n")
     write("proc/sys/fs/inotify/max_user_instances", "1024\n")
     write("cgroup/cgroup.controllers", "cpuset cpu io memory pids\n")
-    for program in ("ip", "mount", "nft", "nsenter", "unshare"):
+    for program in ("ip", "mkfs.ext4", "mount", "nft", "nsenter", "unshare"):
         write(f"bin/{program}", "#!/bin/sh\n")
     os.environ["PATH"] = str(tmp_path / "bin")
     for name, folder in {"_PROC": "proc", "_CGROUPS": "cgroup", "_MODULES": "modules"}.items():
         monkeypatch.setattr(requirements, name, tmp_path / folder)
+    write("loop-control", "")
+    monkeypatch.setattr(requirements, "_LOOP_CONTROL", tmp_path / "loop-control")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     return write
@@ -107,3 +109,8 @@ def test_a_user_is_told_to_use_sudo(marram, host, monkeypatch):
     outcome = marram("doctor")
     assert outcome.code == 1
     assert "Run this command with sudo." in outcome.out
+
+
+def test_disks_need_loop_devices(doctor, tmp_path):
+    (tmp_path / "loop-control").unlink()
+    assert "modprobe loop" in doctor()["loop"]

@@ -51,7 +51,7 @@ def test_a_key_opens_ssh_and_a_volume_bounds_the_disk(marram, ec2):
         "root",
     ]
     assert "Permission denied" in client.sh(f"{ssh} true", check=False).stderr
-    assert client.sh("pgrep sshd; ls /etc/ssh | grep _key; true") == ""
+    assert client.sh("pgrep sshd || find /etc/ssh -name '*_key'") == ""
     assert "Authentication" in client.sh("curl -sS https://sts.us-east-1.amazonaws.com")
 
     server.sh("fallocate -l 600M /root/first")
