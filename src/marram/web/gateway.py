@@ -86,7 +86,7 @@ class Gateway:
                 f"{', '.join(sorted(self._services))}. docs/api.md says how to forward other "
                 "services to an emulator.",
             )
-        caller, _ = authenticate(tx, request)
+        caller, _ = authenticate(tx, request, forwarded=True)
         if caller.account != installation.account:
             raise AwsError(
                 "AccessDenied",

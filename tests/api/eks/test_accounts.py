@@ -235,12 +235,10 @@ def test_assuming_across_accounts_needs_both_sides(cloud, other):
 def test_only_the_operator_makes_accounts_and_each_has_a_plain_name(cloud, other):
     admin = Admin(AdminContext(cloud.database, cloud.blobs, cloud.cache, ()))
 
-    def create(name, keys=cloud.credentials):
+    def create(name, keys=cloud.credentials, service="marram"):
         path, body = "/marram/admin/CreateAccount", json.dumps({"name": name}).encode()
         signed = AWSRequest("POST", f"https://api{path}", {"Host": "api"}, body)
-        signer = SigV4Auth(
-            Credentials(keys.access_key_id, keys.secret_access_key), "marram", REGION
-        )
+        signer = SigV4Auth(Credentials(keys.access_key_id, keys.secret_access_key), service, REGION)
         signer.add_auth(signed)
         headers = {key.lower(): value for key, value in signed.headers.items()}
         return cloud.call(admin(Request("POST", path, "", headers, body, "", None))).body.decode()
@@ -249,6 +247,7 @@ def test_only_the_operator_makes_accounts_and_each_has_a_plain_name(cloud, other
     assert "Only the operator's account" in create("third", other.keys)
     assert f"already exists, as {other.account}" in create("other")
     assert f"already exists, as {ACCOUNT}" in create("operator")
+    assert "scoped to s3" in create("third", service="s3")
     assert "1 to 63" in create("a\nb")
     assert cloud.records() == before
     assert json.loads(create("third"))["name"] == "third"

@@ -12,10 +12,19 @@ from marram.wire.sigv4 import HttpRequest, Signature, read_signature, verify
 
 
 def authenticate(
-    tx: Transaction, request: HttpRequest, *, lifetime: timedelta | None = None
+    tx: Transaction,
+    request: HttpRequest,
+    *,
+    lifetime: timedelta | None = None,
+    forwarded: bool = False,
 ) -> tuple[Caller, Signature]:
-    """`lifetime` replaces the one that a presigned URL states."""
+    """`lifetime` replaces the one that a presigned URL states.
+
+    A signature for S3 need not cover the body, so it is good only for what will be `forwarded`.
+    """
     signature = read_signature(request)
+    if signature.service == "s3" and not forwarded:
+        raise AwsError("SignatureDoesNotMatch", "Credential should not be scoped to s3.", 403)
     if signature.session_token:
         caller, secret = _session(tx, signature.access_key_id, signature.session_token)
     else:
