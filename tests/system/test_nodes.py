@@ -3,7 +3,8 @@
 import base64
 from pathlib import Path
 
-from tests.support.clusters import BUSYBOX, name_of, public_network
+from marram.kube.objects import manifest
+from tests.support.clusters import BUSYBOX, is_ready, name_of, public_network, tool_pod
 from tests.support.installation import run, until
 from tests.support.machines import Machine
 
@@ -127,9 +128,20 @@ def test_a_group_follows_its_template_and_its_updates(marram, ec2, cluster):
     ec2.create_launch_template_version(
         LaunchTemplateId=id, SourceVersion="1", LaunchTemplateData=larger
     )
-    await_success(
-        cluster.eks.update_nodegroup_version(**names, launchTemplate={"id": id, "version": "2"})
+    guarded = tool_pod("guarded", "sleep", "1000")
+    guarded["spec"]["nodeName"] = name_of(node)
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
+    cluster.apply(guarded, manifest("policy/v1", "PodDisruptionBudget", "guarded", spec=budget))
+    until(lambda: is_ready(cluster.get("pod", "guarded")))
+    replacing = cluster.eks.update_nodegroup_version(
+        **names, launchTemplate={"id": id, "version": "2"}
     )
+    until(lambda: "disruption budget" in marram.marram("status"))
+    assert cluster.get("node", name_of(node))["spec"]["unschedulable"]
+    assert len(cluster.instances("shaped")) == 2
+    cluster.kubectl("delete", "poddisruptionbudget", "guarded")
+    await_success(replacing)
+    assert not cluster.get("pods", "--selector=app=guarded")["items"]
     (successor,) = cluster.nodes("shaped")
     assert successor["metadata"]["labels"]["eks.amazonaws.com/sourceLaunchTemplateVersion"] == "2"
     assert marks() == changed

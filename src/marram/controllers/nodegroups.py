@@ -24,7 +24,12 @@ CONSOLE_POLL_SECONDS = 5.0
 MAX_ISSUES = 10
 
 # Updates have fewer codes for their errors than node groups have for their issues.
-_UPDATE_ERRORS = {"NodeCreationFailure", "InsufficientFreeAddresses", "ClusterUnreachable"}
+_UPDATE_ERRORS = {
+    "NodeCreationFailure",
+    "InsufficientFreeAddresses",
+    "ClusterUnreachable",
+    "PodEvictionFailure",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,11 @@ def _observe(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
         return SETTLED
     census = _take_census(tx, blobs, group)
     for instance in census.superseded:
-        terminate(tx, instance)
+        node = _node_of(tx, group, instance)
+        if node and node.ready and not group.forced:
+            tx.update(node, draining=True)
+        else:
+            terminate(tx, instance)
     _end_updates(tx, group, census)
     if census.settled:
         tx.update(status, state="ACTIVE", issues=(), deadline=None)
@@ -103,6 +112,11 @@ def _is_in_effect(update: Update, census: Census) -> bool:
     return census.settled if changes_nodes else census.marked
 
 
+def _node_of(tx: Transaction, group: Nodegroup, instance: Instance) -> Node | None:
+    node = tx.get(Node, node_id(group.cluster_id, instance.hostname))
+    return node if node and node.instance_id == instance.id else None
+
+
 def _take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
     scaling = tx.require(AutoScalingGroup, group.id)
     faults, delays, ready = [], [], set()
@@ -117,8 +131,7 @@ def _take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
 
     instances = instances_of(tx, scaling)
     for instance in instances:
-        node = tx.get(Node, node_id(group.cluster_id, instance.hostname))
-        node = node if node and node.instance_id == instance.id else None
+        node = _node_of(tx, group, instance)
         state = instance_state(tx, instance)
         if state == "running" and node and node.ready:
             ready.add(instance.id)
@@ -136,6 +149,10 @@ def _take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
     for node in unmarked:
         message = f"The Node {node.name} does not have the group's labels and taints yet."
         delays.append(Issue("ClusterUnreachable", message, (node.instance_id,)))
+    for node in nodes:
+        if node.drain_obstacle:
+            message = f"The Node {node.name} is not drained. {node.drain_obstacle}"
+            delays.append(Issue("PodEvictionFailure", message, (node.instance_id,)))
 
     wanted = scaling.sizes.desired
     outdated = [i for i in instances if i.desired == "running" and is_outdated(i, scaling)]

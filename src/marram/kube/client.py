@@ -81,6 +81,12 @@ class KubeClient:
             if error.status != 404:
                 raise
 
+    async def evict(self, namespace: str, name: str) -> None:
+        """Delete a pod, unless its disruption budget forbids that."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+        await self._send("POST", path, json=eviction)
+
     async def watch(self, path: str, since: str) -> AsyncGenerator[tuple[str, Object], None]:
         """Each change to a collection after a list's version. When it ends, list again."""
         query = {"watch": "1", "resourceVersion": since, "timeoutSeconds": WATCH_SECONDS}

@@ -183,7 +183,10 @@ def test_a_new_version_replaces_each_node_once_its_successor_is_ready(site):
     )
     site.host.nodes_join = False
     change = site.eks.update_nodegroup_version(
-        clusterName="demo", nodegroupName="workers", launchTemplate=named | {"version": "2"}
+        clusterName="demo",
+        nodegroupName="workers",
+        launchTemplate=named | {"version": "2"},
+        force=True,
     )["update"]
     (successor,) = site.until(lambda: site.instances()[2:])
     site.register(successor, ready=False)

@@ -18,7 +18,14 @@ from marram.api.eks.updates import update_shape
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.eks.errors import invalid_parameter
-from marram.cloud.eks.nodegroups import CUSTOM, JOIN_PATIENCE, Nodegroup, remark, replace_nodes
+from marram.cloud.eks.nodegroups import (
+    CUSTOM,
+    DRAIN_PATIENCE,
+    JOIN_PATIENCE,
+    Nodegroup,
+    remark,
+    replace_nodes,
+)
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.updates import Update, begin_update
 from marram.cloud.record import now
@@ -118,8 +125,10 @@ def update_version(call: Call, request: Shape) -> Shape:
             )
             replace_nodes(tx, group, spec)
         params = {"LaunchTemplateName": source.name, "LaunchTemplateVersion": str(source.version)}
-    rounds = max(1, tx.require(AutoScalingGroup, group.id).sizes.desired)
-    update = begin_update(tx, group, "VersionUpdate", params, JOIN_PATIENCE * rounds)
+    tx.update(group, forced=request.get("force", False))
+    size = tx.require(AutoScalingGroup, group.id).sizes.desired
+    patience = DRAIN_PATIENCE + JOIN_PATIENCE * (size // group.update_config.nodes_at_once(size))
+    update = begin_update(tx, group, "VersionUpdate", params, patience)
     return {"update": update_shape(tx, update)}
 
 

@@ -31,6 +31,7 @@ CUSTOM = "CUSTOM"
 SSH_PORT = 22
 JOIN_PATIENCE = timedelta(minutes=5)
 """How long a group may lack nodes before its creation, its update or its health fails."""
+DRAIN_PATIENCE = timedelta(minutes=15)
 
 
 class UpdateConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -80,6 +81,8 @@ class Nodegroup(Record, frozen=True, kw_only=True):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     update_config: UpdateConfig
+    forced: bool = False
+    """Whether its last change of version terminates nodes without draining them."""
     modified: datetime
     deadline: datetime
     """When its creation fails, if its nodes are not Ready by then."""

@@ -25,6 +25,8 @@ class Node(Record, frozen=True, kw_only=True):
     """The Auto Scaling group whose deletion waits until this object is gone."""
     marks: Marks | None = None
     """Its group's labels and taints as they were last put on it, if that was after it joined."""
+    draining: bool = False
+    drain_obstacle: str | None = None
 
     def uses(self) -> Iterable[str]:
         return [self.group_key] if self.group_key else []
