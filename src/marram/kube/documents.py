@@ -19,8 +19,12 @@ class _Loader(yaml.CSafeLoader):
     """As in Kubernetes, a date and a lone `=` are strings."""
 
 
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+def _as_text(loader: _Loader, node: Any) -> Any:
+    return loader.construct_scalar(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _as_text)
+_Loader.add_constructor("tag:yaml.org,2002:value", _as_text)
 
 
 def read_documents(text: str, max_values: int) -> list[Any]:

@@ -8,6 +8,7 @@ from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.records import Cluster
 from marram.cloud.record import now
 from marram.controllers import addons as controller
+from tests.support.addons import Addons
 from tests.support.cloud import refused
 
 COREDNS = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
@@ -18,37 +19,11 @@ BOMB = "a: &a [x,x,x,x,x,x,x,x]\n" + "".join(
 )
 
 
-class Addons:
-    def __init__(self, site):
-        self.site = site
-
-    def __getattr__(self, verb):
-        call = getattr(self.site.eks, f"{verb}_addon")
-        return lambda name="coredns", **more: call(clusterName="demo", addonName=name, **more)
-
-    def when(self, status, name="coredns"):
-        self.site.until(lambda: self.describe(name)["addon"]["status"] == status)
-        return self.describe(name)["addon"]
-
-    def add(self, name="coredns", **more):
-        self.create(name, **more)
-        return self.when("ACTIVE", name)
-
-    def change(self, **more):
-        names = {"name": "demo", "addonName": "coredns"}
-        names["updateId"] = self.update(**more)["update"]["id"]
-        self.site.until(lambda: self.describe()["addon"]["status"] != "UPDATING")
-        return self.site.eks.describe_update(**names)["update"]
-
-    def names(self):
-        return self.site.eks.list_addons(clusterName="demo")["addons"]
-
-
 @pytest.fixture
 def addons(site, monkeypatch):
     for name in ("ROLLOUT_POLL_SECONDS", "RETRY_SECONDS", "HEALTHY_POLL_SECONDS"):
         monkeypatch.setattr(controller, name, 0.03)
-    return Addons(site)
+    return Addons(site.eks, "demo", site.until)
 
 
 def test_every_offer_installs_with_no_node_and_leaves_nothing(site, addons):

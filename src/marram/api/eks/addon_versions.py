@@ -31,7 +31,7 @@ def describe_addon_versions(call: Call, request: Shape) -> Shape:
 )
 def describe_addon_configuration(call: Call, request: Shape) -> Shape:
     offer = find_offer(call.tx, request["addonName"], request["addonVersion"], None)
-    identity = {"serviceAccount": offer.service_account, "recommendedManagedPolicies": []}
+    identity: Shape = {"serviceAccount": offer.service_account, "recommendedManagedPolicies": []}
     return {
         "addonName": offer.name,
         "addonVersion": request["addonVersion"] or offer.version,
