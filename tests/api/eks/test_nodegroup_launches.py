@@ -3,8 +3,10 @@ import base64
 import pytest
 
 from marram.cloud.eks.nodes import Node
+from marram.cloud.eks.updates import Update
 from marram.guest.user_data import parse
-from tests.api.eks.test_nodegroups import outcome, resize, update
+from marram.kube.objects import KubeError
+from tests.api.eks.test_nodegroups import left_since, outcome, resize, update
 from tests.support.cloud import refused
 from tests.support.ec2 import IMAGE, instances, make_group, tagged
 
@@ -132,7 +134,7 @@ def test_remote_access_opens_port_22_and_goes_with_the_group(site, cluster):
     assert {each["GroupId"] for each in instance["SecurityGroups"]} == {shared, for_ssh}
     assert instance["KeyName"] == "mine"
     site.delete_group()
-    site.until(lambda: site.lasting_keys() == before)
+    site.until(lambda: not left_since(site, before))
 
 
 def test_labels_and_taints_reach_running_late_and_future_nodes(site, monkeypatch):
@@ -197,3 +199,32 @@ def test_a_new_version_replaces_each_node_once_its_successor_is_ready(site):
     assert outcome(site, change)["status"] == "Successful"
     assert [each.metadata.hop_limit for each in site.instances()] == [5, 5]
     assert site.group()["launchTemplate"]["version"] == "2"
+
+
+def test_a_drain_that_cannot_end_fails_the_update_until_it_is_forced(site, monkeypatch):
+    named = {"id": template(site)}
+    site.active_group(size=1, launchTemplate=named)
+    (old,) = site.instances()
+    site.ec2.create_launch_template_version(
+        LaunchTemplateId=named["id"], LaunchTemplateData={"EbsOptimized": True}
+    )
+
+    async def refuse(path, changes):
+        raise KubeError("A webhook denied it.", 403)
+
+    def replace(**more):
+        request = {"clusterName": "demo", "nodegroupName": "workers"}
+        request["launchTemplate"] = named | {"version": "$Latest"}
+        return site.eks.update_nodegroup_version(**request, **more)["update"]
+
+    monkeypatch.setattr(site.kube(), "patch", refuse, raising=False)
+    change = replace()
+    site.until(lambda: site.record(Node, instance_id=old.id).drain_obstacle)
+    with refused("ResourceInUseException", "UPDATING"):
+        replace(force=True)
+    site.pass_deadlines(Update)
+    (error,) = outcome(site, change)["errors"]
+    assert (error["errorCode"], error["resourceIds"]) == ("PodEvictionFailure", [old.id])
+    assert old in site.instances()
+    assert outcome(site, replace(force=True))["status"] == "Successful"
+    assert [each.ebs_optimized for each in site.instances()] == [True]

@@ -4,6 +4,7 @@ import pytest
 
 from marram.cloud.ec2.records import Machine, console_blob
 from marram.cloud.eks.access import AccessEntry
+from marram.cloud.eks.access_config_map import AuthMap
 from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
 from marram.cloud.eks.nodes import Node
 from marram.cloud.eks.updates import Update
@@ -36,6 +37,11 @@ def outcome(site, update):
         return described["status"] != "InProgress" and described
 
     return site.until(ended)
+
+
+def left_since(site, before):
+    """What a cluster notes of its aws-auth ConfigMap is its own, and stays."""
+    return {key for key in site.lasting_keys() ^ before if not key.startswith(AuthMap.kind)}
 
 
 def issues(site):
@@ -269,7 +275,7 @@ def test_deleting_groups_leaves_nothing_but_nodes_that_are_not_ours(site):
     assert site.record(AccessEntry, principal_arn=site.node_role)
     site.delete_group("other")
     assert list(kube.nodes) == ["virtual"]
-    site.until(lambda: site.lasting_keys() == before)
+    site.until(lambda: not left_since(site, before))
 
 
 def test_a_group_can_be_deleted_during_an_outage_and_its_nodes_go_afterwards(site):
