@@ -56,7 +56,15 @@ def ready_nodes(marram, stage):
     return sum(map(is_ready, json.loads(run(*command, env=marram.environment))["items"]))
 
 
-def go_through_life(marram, tofu):
+def scale_to_the_limit(marram):
+    eks = marram.client("eks")
+    (name,) = eks.list_nodegroups(clusterName="example")["nodegroups"]
+    named = {"clusterName": "example", "nodegroupName": name}
+    limit = eks.describe_nodegroup(**named)["nodegroup"]["scalingConfig"]["maxSize"]
+    eks.update_nodegroup_config(**named, scalingConfig={"desiredSize": limit})
+
+
+def go_through_life(marram, tofu, after_change=lambda: None):
     before = inventory(marram)
     tofu("init")
     tofu.apply()
@@ -67,6 +75,7 @@ def go_through_life(marram, tofu):
     planned = [each["change"] for each in tofu.apply(*CHANGE) if each["type"] == "planned_change"]
     changes = [(each["resource"]["resource_type"], each["action"]) for each in planned]
     assert changes == [("aws_eks_node_group", "update")]
+    after_change()
     until(lambda: ready_nodes(marram, "second") == 2)
 
     tofu.apply("-destroy", *CHANGE)
@@ -95,4 +104,5 @@ if PUBLIC_MODULES:
                 "cni_role": (f"iam/aws//{role}", "6.5.0", modules / "iam" / role),
             }
         )
-        go_through_life(own, tofu)
+        # The module leaves desired_size to an autoscaler, and changes only its limits.
+        go_through_life(own, tofu, lambda: scale_to_the_limit(own))

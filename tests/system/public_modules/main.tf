@@ -1,10 +1,12 @@
 # The public modules, with no more than a working cluster needs.
 
 variable "node_count" {
+  type    = number
   default = 1
 }
 
 variable "node_labels" {
+  type    = map(string)
   default = { stage = "first" }
 }
 
@@ -43,7 +45,7 @@ module "eks" {
   eks_managed_node_groups = {
     workers = {
       labels       = var.node_labels
-      min_size     = var.node_count
+      max_size     = var.node_count
       desired_size = var.node_count
     }
   }
