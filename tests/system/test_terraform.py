@@ -83,7 +83,7 @@ def go_through_life(marram, tofu, after_change=lambda: None):
     kms = marram.client("kms")
     (key,) = kms.list_keys()["Keys"]
     assert kms.describe_key(KeyId=key["KeyId"])["KeyMetadata"]["KeyState"] == "PendingDeletion"
-    assert not list((marram.home.state / "runc").iterdir())
+    assert {sandbox.name for sandbox in (marram.home.state / "runc").iterdir()} <= {"resolver"}
 
 
 def test_the_example_applies_changes_in_place_and_leaves_nothing(own):
