@@ -52,7 +52,7 @@ def test_each_form_reads_the_same_however_it_was_saved(saved):
         (b"#cloud-config\npackages: [git]\n", "no cloud-init"),
         (b"echo no interpreter line", "neither a #! script"),
         (SCRIPT.decode().encode("utf-16"), "neither a #! script"),
-        (gzip.compress(SCRIPT)[:15], "not valid gzip"),
+        (gzip.compress(SCRIPT, mtime=0)[:15], "not valid gzip"),
         (NODE_CONFIG.replace(b"[--node-labels=a=b]", b"--v=2"), "flags must be a list"),
         (NODE_CONFIG + b"\tbad: [", "malformed"),
         (b"apiVersion: node.eks.aws/v1alpha1\nspec:\n  containerd: {}\n", "containerd is not"),

@@ -73,6 +73,7 @@ class Operation:
     defaults: Mapping[str, object]
     page_key: str | Callable[[Any], str] | None
     replay: Replay | None
+    pages_itself: bool
     unsigned: bool = False
 
     @property
@@ -81,7 +82,7 @@ class Operation:
 
     @property
     def paginator(self) -> Paginator | None:
-        return service_model(self.service).paginators.get(self.name)
+        return None if self.pages_itself else service_model(self.service).paginators.get(self.name)
 
 
 OPERATIONS: dict[tuple[str, str], Operation] = {}
@@ -97,6 +98,7 @@ def operation(
     defaults: Mapping[str, object] | None = None,
     page_key: str | Callable[[Any], str] | None = None,
     replay: Replay | None = None,
+    pages_itself: bool = False,
     unsigned: bool = False,
 ) -> Callable[[H], H]:
     """Register a handler. It is synchronous, changes only `call.tx`, and may be run again.
@@ -110,7 +112,8 @@ def operation(
     An operation that takes an idempotency token needs a `replay`.
 
     A paged operation returns its whole list. `page_key` is the member of an item, or a function of
-    one, that is unique and orders the pages; a list of strings needs none.
+    one, that is unique and orders the pages; a list of strings needs none. One whose list could be
+    too long for that `pages_itself`, and honours the paging members.
 
     An `unsigned` operation also takes requests with no signature, whose caller is `ANONYMOUS`.
     """
@@ -126,6 +129,7 @@ def operation(
             defaults or {},
             page_key,
             replay,
+            pages_itself,
             unsigned,
         )
         return handler

@@ -3,22 +3,17 @@
 import json
 from typing import Any
 
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-
 from marram.daemon.health import request
 from marram.daemon.home import Home
+from marram.wire.sigv4 import Credentials, HttpRequest, host_of, signed_headers
 
 
 def call_admin(home: Home, action: str, **arguments: Any) -> Any:
     """A refusal becomes a UserError."""
-    target, path, body = (
-        home.connection(),
-        f"/marram/admin/{action}",
-        json.dumps(arguments).encode(),
-    )
-    signed = AWSRequest("POST", target.endpoint + path, data=body)
+    target, body = home.connection(), json.dumps(arguments).encode()
     keys = Credentials(target.access_key_id, target.secret_access_key)
-    SigV4Auth(keys, "marram", target.region).add_auth(signed)
-    return json.loads(request(home, "POST", path, dict(signed.headers.items()), body))
+    call = HttpRequest(
+        "POST", f"/marram/admin/{action}", "", {"host": host_of(target.endpoint)}, body
+    )
+    headers = signed_headers(keys, call, target.region, "marram")
+    return json.loads(request(home, call.method, call.path, headers, body))

@@ -8,9 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import TypedDict
 
-from marram.guest.metadata import Metadata, Refused, request
+from marram.guest.metadata import Metadata, request
 from marram.wire.eks_token import make_token
-from marram.wire.sigv4 import Credentials
 
 JOIN_PATH = "/marram/v1/join"
 
@@ -51,14 +50,7 @@ def new_signing_request(key_file: Path) -> str:
 
 def join(cluster: str, signing_request: str) -> JoinAnswer:
     metadata = Metadata()
-    role = metadata.optional("meta-data/iam/security-credentials/").decode().strip()
-    if not role:
-        raise Refused(404, "the instance has no instance profile with a role")
-    keys = json.loads(metadata.text(f"iam/security-credentials/{role}"))
-    if keys["Code"] != "Success":
-        raise Refused(403, keys["Message"])
-    credentials = Credentials(keys["AccessKeyId"], keys["SecretAccessKey"], keys["Token"])
-    token = make_token(credentials, cluster, metadata.text("placement/region"))
+    token = make_token(metadata.credentials(), cluster, metadata.text("placement/region"))
     body = JoinRequest(cluster=cluster, token=token, signing_request=signing_request)
     answer: JoinAnswer = json.loads(request("POST", JOIN_PATH, {}, json.dumps(body).encode()))
     return answer

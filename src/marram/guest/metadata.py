@@ -1,11 +1,13 @@
 """The metadata service, as a machine sees it."""
 
+import json
 import time
 from collections.abc import Callable, Mapping
 from http.client import HTTPConnection, HTTPException
 from typing import TypeVar
 
 from marram.guest.console import complain
+from marram.wire.sigv4 import Credentials
 
 ADDRESS = "169.254.169.254"
 
@@ -54,6 +56,15 @@ class Metadata:
 
     def text(self, path: str) -> str:
         return request("GET", f"/latest/meta-data/{path}", self._headers).decode()
+
+    def credentials(self) -> Credentials:
+        role = self.optional("meta-data/iam/security-credentials/").decode().strip()
+        if not role:
+            raise Refused(404, "the instance has no instance profile with a role")
+        keys = json.loads(self.text(f"iam/security-credentials/{role}"))
+        if keys["Code"] != "Success":
+            raise Refused(403, keys["Message"])
+        return Credentials(keys["AccessKeyId"], keys["SecretAccessKey"], keys["Token"])
 
     def optional(self, path: str) -> bytes:
         try:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from http.client import HTTPException, HTTPSConnection
 
 from marram.guest.metadata import Metadata, Refused
-from marram.wire.sigv4 import ALGORITHM, TIME_FORMAT, Credentials, HttpRequest, _scope, _sign
+from marram.wire.sigv4 import HttpRequest, signed_headers
 
 FRESH_SECONDS = 60
 """How long a changed or deleted association may go unnoticed."""
@@ -56,7 +56,9 @@ class EksAuth:
         return Grant(document, keys["expiration"])
 
     def _post(self, body: bytes) -> tuple[int, bytes]:
-        headers = self._signed_headers(_node_credentials(), body)
+        plain = {"content-type": "application/json", "host": self._host}
+        request = HttpRequest("POST", self._path, "", plain, body)
+        headers = signed_headers(Metadata().credentials(), request, self._region, "eks-auth")
         connection = HTTPSConnection(self._host, timeout=5, context=self._tls)
         try:
             connection.request("POST", self._path, body, headers)
@@ -64,32 +66,6 @@ class EksAuth:
             return response.status, response.read()
         finally:
             connection.close()
-
-    def _signed_headers(self, keys: Credentials, body: bytes) -> dict[str, str]:
-        stamp = datetime.now(UTC).strftime(TIME_FORMAT)
-        headers = {
-            "content-type": "application/json",
-            "host": self._host,
-            "x-amz-date": stamp,
-            "x-amz-security-token": keys.session_token or "",
-        }
-        names, scope = sorted(headers), _scope(stamp, self._region, "eks-auth")
-        request = HttpRequest("POST", self._path, "", headers, body)
-        signature = _sign(request, names, stamp, scope, keys.secret_access_key)
-        authorization = (
-            f"{ALGORITHM} Credential={keys.access_key_id}/{scope}, "
-            f"SignedHeaders={';'.join(names)}, Signature={signature}"
-        )
-        return headers | {"authorization": authorization}
-
-
-def _node_credentials() -> Credentials:
-    metadata = Metadata()
-    role = metadata.text("iam/security-credentials/").strip()
-    keys = json.loads(metadata.text(f"iam/security-credentials/{role}"))
-    if keys["Code"] != "Success":
-        raise Refused(403, keys["Message"])
-    return Credentials(keys["AccessKeyId"], keys["SecretAccessKey"], keys["Token"])
 
 
 class Grants:

@@ -87,6 +87,21 @@ def presign(
     return f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}&X-Amz-Signature={digest}"
 
 
+def signed_headers(
+    credentials: Credentials, request: HttpRequest, region: str, service: str
+) -> dict[str, str]:
+    """The request's headers, which must have `host`, with those that sign it."""
+    stamp = datetime.now(UTC).strftime(TIME_FORMAT)
+    headers = {**request.headers, "x-amz-date": stamp}
+    if credentials.session_token:
+        headers["x-amz-security-token"] = credentials.session_token
+    names, scope = sorted(headers), _scope(stamp, region, service)
+    stamped = HttpRequest(request.method, request.path, request.query, headers, request.body)
+    digest = _sign(stamped, names, stamp, scope, credentials.secret_access_key)
+    claims = f"Credential={credentials.access_key_id}/{scope}, SignedHeaders={';'.join(names)}"
+    return headers | {"authorization": f"{ALGORITHM} {claims}, Signature={digest}"}
+
+
 def read_signature(request: HttpRequest) -> Signature:
     claims = _claims(request)
     if claims.get("Algorithm") != ALGORITHM:

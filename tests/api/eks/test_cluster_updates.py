@@ -93,3 +93,17 @@ def test_an_update_lasts_while_the_api_server_is_down_and_then_fails_with_the_ca
     ended = site.eks.describe_update(name="demo", updateId=id)["update"]
     assert ended["status"] == "Failed"
     assert "not ready" in ended["errors"][0]["errorMessage"]
+
+
+def test_a_cluster_takes_only_a_key_that_its_creator_may_use(site):
+    kms = site.cloud.client("kms")
+    key = kms.create_key()["KeyMetadata"]["Arn"]
+    config = [{"resources": ["secrets"], "provider": {"keyArn": key}}]
+    no_kms = site.new_role("maker", statements=[{"Action": ["eks:*", "iam:*"], "Resource": "*"}])
+    with refused("AccessDeniedException", "kms:DescribeKey"):
+        client = site.cloud.client("eks", credentials=site.assume(no_kms))
+        site.create_cluster(client=client, encryptionConfig=config)
+    assert site.create_cluster(encryptionConfig=config)["encryptionConfig"] == config
+    kms.disable_key(KeyId=key)
+    with refused("InvalidParameterException", "disabled"):
+        site.create_cluster("other", encryptionConfig=config)

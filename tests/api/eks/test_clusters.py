@@ -71,7 +71,7 @@ def test_settings_take_effect(site):
 
 def test_a_bare_cluster_gets_no_addons(site):
     site.active_cluster(bootstrapSelfManagedAddons=False)
-    assert site.kube().applied == []
+    assert {each["kind"] for _, each in site.kube().applied} <= {"MutatingWebhookConfiguration"}
 
 
 def test_bad_clusters_are_refused_at_once_and_change_nothing(site):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from marram.api.kms.lookup import usable_key
 from marram.api.operation import Call, Shape
 from marram.cloud.eks.encryption import new_encryption
 from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
 from marram.cloud.eks.records import Cluster, Encryption
-from marram.cloud.kms.keys import find_key
 
 LOG_TYPES = ("api", "audit", "authenticator", "controllerManager", "scheduler")
 
@@ -35,7 +35,7 @@ def read_encryption(call: Call, cluster: Cluster, configs: Sequence[Shape]) -> E
     if not name or configs[0].get("resources", ["secrets"]) != ["secrets"]:
         raise invalid_parameter("encryptionConfig needs a keyArn, and can cover only 'secrets'.")
     with as_invalid_parameter():
-        return new_encryption(cluster, find_key(call.tx, call.account, call.region, name))
+        return new_encryption(cluster, usable_key(call, name, "kms:DescribeKey", "kms:CreateGrant"))
 
 
 def encryption_shape(encryption: Encryption | None) -> list[Shape] | None:

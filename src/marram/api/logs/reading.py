@@ -11,7 +11,7 @@ from marram.api.logs.lookup import (
     named_stream,
     on_group,
 )
-from marram.api.operation import OPERATIONS, Call, Operation, Shape, operation
+from marram.api.operation import Call, Shape, operation
 from marram.blobs.archive import LAST, Event, Position
 from marram.cloud.logs.groups import LogStream
 from marram.cloud.logs.patterns import parse_pattern
@@ -48,6 +48,7 @@ def get_log_events(call: Call, request: Shape) -> Shape:
     access=on_group,
     # Streams are always interleaved, on AWS too.
     honours=[*COMMON, "logStreamNames", "logStreamNamePrefix", "filterPattern", "interleaved"],
+    pages_itself=True,
 )
 def filter_log_events(call: Call, request: Shape) -> Shape:
     check_at_most_one(request, "logStreamNames", "logStreamNamePrefix")
@@ -70,18 +71,6 @@ def filter_log_events(call: Call, request: Shape) -> Shape:
         "searchedLogStreams": [],
         "nextToken": page.rest and _token(page.rest, backward=search.backward),
     }
-
-
-class _PagedByItself(Operation):
-    """The dispatcher cuts its pages from a whole list, and a group's events are too many."""
-
-    @property
-    def paginator(self) -> None:
-        return None
-
-
-_FILTER = ("logs", "FilterLogEvents")
-OPERATIONS[_FILTER] = _PagedByItself(**vars(OPERATIONS[_FILTER]))
 
 
 def _search(request: Shape, stream_ids: list[str], *, from_head: bool) -> Search:

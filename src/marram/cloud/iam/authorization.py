@@ -4,10 +4,11 @@ The layers are its own policies with its groups', its permissions boundary, and 
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 from marram.cloud.iam.callers import Caller, WebIdentity
 from marram.cloud.iam.policies import NamedDocument, documents_of, managed_documents
-from marram.cloud.iam.policy.documents import Principal, account_principal, parse_policy
+from marram.cloud.iam.policy.documents import Document, Principal, account_principal, parse_policy
 from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.policy.variables import Context
 from marram.cloud.iam.records import Actor, Role, User
@@ -28,6 +29,17 @@ class AccessDenied(AwsError):
         )
 
 
+@dataclass(frozen=True)
+class ResourcePolicy:
+    kind: str
+    document: Document
+    resource: str
+    account: str
+    name_for_caller: str
+    """How this policy would name the very user or session: by its id, or by its ARN."""
+    name_for_principal: str
+
+
 def authorize(
     tx: Transaction, caller: Caller, action: str, resource: str, context: Context
 ) -> None:
@@ -38,28 +50,38 @@ def authorize(
 def authorize_assuming(
     tx: Transaction, caller: Caller, role: Role, context: Context, action: str = ASSUME_ROLE
 ) -> None:
-    """The role must trust the caller, and no policy on either side may deny it.
+    trust = parse_policy(role.trust_policy, trust=True)
+    names = caller.user_id, caller.principal_id
+    policy = ResourcePolicy("role trust policy", trust, role.arn, role.account, *names)
+    authorize_by_resource(tx, caller, policy, action, context)
 
-    The caller's side must allow it too, except within one account: trust in the very user or
-    session is then enough, and trust in its role stands in for the role's own policies.
+
+def authorize_by_resource(
+    tx: Transaction, caller: Caller, policy: ResourcePolicy, action: str, context: Context
+) -> None:
+    """The resource's policy must allow the caller, and no policy on either side may deny it.
+
+    The caller's side must allow it too, except within one account: naming the very user or
+    session is then enough, and naming its role stands in for the role's own policies.
     """
-    actor = _actor_of(tx, caller, action, role.arn)
+    actor = _actor_of(tx, caller, action, policy.resource)
     keys = {**context, **_principal_keys(actor, caller)}
 
-    def trust_in(*principals: Principal) -> Decision:
-        return _trust(role, Request(action, role.arn, keys, principals))
+    def decision_for(*principals: Principal) -> Decision:
+        return evaluate(policy.document, Request(action, policy.resource, keys, principals))
 
-    itself, its_record = ("AWS", caller.user_id), ("AWS", caller.principal_id)
-    match trust_in(itself, its_record, account_principal(caller.account)):
+    itself, its_record = ("AWS", policy.name_for_caller), ("AWS", policy.name_for_principal)
+    match decision_for(itself, its_record, account_principal(caller.account)):
         case Decision.EXPLICIT_DENY:
-            cause = "with an explicit deny in the role trust policy"
-            raise AccessDenied(caller.arn, action, role.arn, cause)
+            cause = f"with an explicit deny in the {policy.kind}"
+            raise AccessDenied(caller.arn, action, policy.resource, cause)
         case Decision.IMPLICIT_DENY:
-            raise untrusted(caller, role.arn, action)
+            cause = f"because no {policy.kind} allows the {action} action"
+            raise AccessDenied(caller.arn, action, policy.resource, cause)
     waived: tuple[str, ...] = ()
-    if caller.account == role.account and trust_in(itself, its_record) is Decision.ALLOW:
-        waived = (OWN, BOUNDARY, SESSION) if trust_in(itself) is Decision.ALLOW else (OWN,)
-    _check(tx, caller, actor, action, role.arn, keys, waived)
+    if caller.account == policy.account and decision_for(itself, its_record) is Decision.ALLOW:
+        waived = (OWN, BOUNDARY, SESSION) if decision_for(itself) is Decision.ALLOW else (OWN,)
+    _check(tx, caller, actor, action, policy.resource, keys, waived)
 
 
 def untrusted(caller: Caller, role_arn: str, action: str = ASSUME_ROLE) -> AccessDenied:
@@ -71,7 +93,7 @@ def untrusted(caller: Caller, role_arn: str, action: str = ASSUME_ROLE) -> Acces
 def trusts_web_identity(role: Role, identity: WebIdentity, context: Context) -> bool:
     keys = {**context, **identity.conditions}
     request = Request(ASSUME_WITH_TOKEN, role.arn, keys, [("Federated", identity.provider_arn)])
-    return _trust(role, request) is Decision.ALLOW
+    return evaluate(parse_policy(role.trust_policy, trust=True), request) is Decision.ALLOW
 
 
 def untrusted_web_identity(identity: WebIdentity, role_arn: str) -> AwsError:
@@ -82,10 +104,6 @@ def untrusted_web_identity(identity: WebIdentity, role_arn: str) -> AwsError:
         f"from {identity.provider_arn}.",
         403,
     )
-
-
-def _trust(role: Role, request: Request) -> Decision:
-    return evaluate(parse_policy(role.trust_policy, trust=True), request)
 
 
 def _check(

@@ -4,18 +4,9 @@ import json
 from dataclasses import replace
 from functools import lru_cache
 
-from marram.cloud.iam.authorization import (
-    BOUNDARY,
-    OWN,
-    SESSION,
-    AccessDenied,
-    _actor_of,
-    _check,
-    _principal_keys,
-)
+from marram.cloud.iam.authorization import ResourcePolicy, authorize_by_resource
 from marram.cloud.iam.callers import Caller
-from marram.cloud.iam.policy.documents import Document, Principal, account_principal, parse_policy
-from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
+from marram.cloud.iam.policy.documents import Document, account_principal, parse_policy
 from marram.cloud.iam.policy.syntax import MalformedPolicy, load, members, one_or_more
 from marram.cloud.iam.policy.variables import Context
 from marram.cloud.iam.records import Role, User
@@ -60,29 +51,11 @@ def check_policy(tx: Transaction, account: str, text: str) -> None:
 
 
 def authorize_key(tx: Transaction, caller: Caller, key: Key, action: str, context: Context) -> None:
-    """The key's policy must allow it, and no policy may deny it.
-
-    The caller's side must allow it too, except that naming the very user or session is enough, and
-    naming its role stands in for the role's own policies.
-    """
-    actor = _actor_of(tx, caller, action, key.arn)
-    keys = {**context, **_principal_keys(actor, caller)}
-
-    def decision_for(*principals: Principal) -> Decision:
-        return evaluate(_parse(key.policy), Request(action, key.arn, keys, principals))
-
-    itself, its_record = ("AWS", caller.arn), ("AWS", caller.principal_arn)
-    match decision_for(itself, its_record, account_principal(caller.account)):
-        case Decision.EXPLICIT_DENY:
-            cause = "with an explicit deny in a resource-based policy"
-            raise AccessDenied(caller.arn, action, key.arn, cause)
-        case Decision.IMPLICIT_DENY:
-            cause = f"because no resource-based policy allows the {action} action"
-            raise AccessDenied(caller.arn, action, key.arn, cause)
-    waived: tuple[str, ...] = ()
-    if decision_for(itself, its_record) is Decision.ALLOW:
-        waived = (OWN, BOUNDARY, SESSION) if decision_for(itself) is Decision.ALLOW else (OWN,)
-    _check(tx, caller, actor, action, key.arn, keys, waived)
+    names = caller.arn, caller.principal_arn
+    policy = ResourcePolicy(
+        "resource-based policy", _parse(key.policy), key.arn, key.account, *names
+    )
+    authorize_by_resource(tx, caller, policy, action, context)
 
 
 @lru_cache(maxsize=128)
