@@ -1,4 +1,5 @@
 import pytest
+from botocore import xform_name
 
 from marram.api.ec2.kinds import TAGGABLE
 from tests.support.cloud import refused
@@ -14,6 +15,10 @@ LISTS = {
     "route-table": "RouteTables",
     "internet-gateway": "InternetGateways",
     "network-interface": "NetworkInterfaces",
+    "launch-template": "LaunchTemplates",
+    "key-pair": "KeyPairs",
+    "elastic-ip": "Addresses",
+    "natgateway": "NatGateways",
 }
 
 
@@ -25,13 +30,19 @@ def ec2(cloud):
 def described(ec2, kind, filters):
     if kind == "instance":
         return instances(ec2, Filters=where(filters))
-    describe = getattr(ec2, f"describe_{kind.replace('-', '_')}s")
-    return describe(Filters=where(filters))[LISTS[kind]]
+    describe = getattr(ec2, xform_name(f"Describe{LISTS[kind]}"))
+    return describe(**{"Filter" if kind == "natgateway" else "Filters": where(filters)})[
+        LISTS[kind]
+    ]
 
 
 def test_every_kind_has_one_set_of_tags(cloud, ec2):
     ec2.create_default_vpc()
     run(ec2)
+    ec2.create_key_pair(KeyName="mine", KeyType="ed25519")
+    ec2.create_launch_template(LaunchTemplateName="mine", LaunchTemplateData={"KeyName": "mine"})
+    subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
+    ec2.create_nat_gateway(SubnetId=subnet, AllocationId=ec2.allocate_address()["AllocationId"])
     for kind in TAGGABLE:
         id = cloud.read(lambda tx, kind=kind: tx.all(kind.record))[0].id
         ec2.create_tags(Resources=[id], Tags=tags(team="web", tier="1"))

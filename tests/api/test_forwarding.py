@@ -87,19 +87,22 @@ def test_answers_and_errors_come_back_as_they_were_given(cloud, emulator):
     assert len(emulator.seen) == 2
 
 
-def test_s3_keys_and_bodies_pass_unchanged(cloud, emulator):
+def test_s3_keys_and_bodies_pass_unchanged(cloud, emulator, monkeypatch):
     s3, where = cloud.client("s3"), {"Bucket": "data", "Key": "a//../b c+é"}
     s3.put_object(**where, Body=b"hello")
     ((method, path, headers, body),) = emulator.seen
     assert (method, path) == ("PUT", "/data/a//../b%20c%2B%C3%A9")
     assert headers["content-encoding"] == "aws-chunked"
     assert body.startswith(b"5\r\nhello\r\n0\r\nx-amz-checksum-")
+    s3.put_object(**where, Body=bytes(2 * 1024 * 1024))
+    assert len(emulator.seen[-1][3]) > 2 * 1024 * 1024
     emulator.answer = 200, {"Content-Encoding": "gzip", "x-amz-meta-team": "blue"}, STORED
     found = s3.get_object(**where)
     assert (found["Body"].read(), found["Metadata"]) == (STORED, {"team": "blue"})
     assert s3.head_object(**where)["ContentLength"] == len(STORED)
-    with refused("EntityTooLarge", "at most 1048576 bytes"):
-        s3.put_object(**where, Body=bytes(1024 * 1024))
+    monkeypatch.setattr("marram.web.gateway.MAX_FORWARDED_BYTES", 1024)
+    with refused("EntityTooLarge", "at most 1024 bytes"):
+        s3.put_object(**where, Body=bytes(1024))
 
 
 def test_a_bucket_in_the_host_name_moves_to_the_path(cloud, emulator):

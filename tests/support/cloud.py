@@ -25,7 +25,6 @@ from marram.pki.certificates import Subject, issue, new_authority
 from marram.pki.tls import server_context
 from marram.store.sqlite import SqliteStore
 from marram.web.gateway import Gateway
-from marram.web.http import listen
 from marram.wire.sigv4 import Credentials
 
 ACCOUNT = "123456789012"
@@ -114,7 +113,7 @@ class Cloud:
         sock = socket.create_server(("127.0.0.1", 0))
         self.endpoint = f"https://127.0.0.1:{sock.getsockname()[1]}"
         gateway = Gateway(self.database, self.cache, self.blobs)
-        listener = await listen(sock, gateway, tls=_tls(), too_large=gateway.too_large)
+        listener = await gateway.listen(sock, _tls())
         self._stack.callback(listener.close)
 
 

@@ -21,7 +21,7 @@ async def connection():
 
     sock = socket.create_server(("127.0.0.1", 0))
     address, writers = sock.getsockname(), []
-    with closing(await http.listen(sock, echo, max_body=10)) as listener:
+    with closing(await http.listen(sock, echo, max_body=lambda head: 10)) as listener:
         yield connect
     for writer in writers:
         writer.close()

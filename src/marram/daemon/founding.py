@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 
 from marram.cloud.ec2.default_vpc import create_default_vpc
 from marram.cloud.iam.access_keys import new_access_key
+from marram.cloud.iam.accounts import new_account_id
 from marram.cloud.iam.operator import OPERATOR_NAME, create_operator
 from marram.cloud.iam.records import AccessKey, User
 from marram.cloud.installation import AWS_DOMAINS, Host, Installation
@@ -52,7 +53,7 @@ def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Install
     installation = tx.put(
         Installation(
             id=id,
-            account=str(10**11 + secrets.randbelow(9 * 10**11)),
+            account=new_account_id(),
             region=settings.region,
             domain=domain,
             cidr=str(settings.public_cidr or _free_slice(taken)),

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 
 from marram.cloud.database import Database
 from marram.cloud.installation import AWS_DOMAINS, WEBHOOK_PORT, Installation, installation_of
@@ -21,6 +22,9 @@ from marram.web.join import Join
 from marram.web.metadata import Metadata
 from marram.web.webhooks import Webhooks
 
+REVIEW_BYTES = 4 * 1024 * 1024
+"""An admission review holds a pod, which the API server allows 3 MiB."""
+
 
 async def listen_in_edge(
     site: Site, gateway: Gateway, context: AdminContext, clients: KubeClients
@@ -37,10 +41,10 @@ async def listen_in_edge(
     injection = Injection(database, clients)
     webhooks = _by_prefix({"/inject/": injection}, Webhooks(database, context.blobs))
     listeners = ExitStack()
-    for port, handler in ((API_PORT, by_host), (WEBHOOK_PORT, webhooks)):
-        bound = site.edge.listen(installation.api_address, port)
-        listener = await listen(bound, handler, tls=tls, too_large=gateway.too_large)
-        listeners.callback(listener.close)
+    bind = partial(site.edge.listen, installation.api_address)
+    listeners.callback((await gateway.listen(bind(API_PORT), tls, by_host)).close)
+    reviews = await listen(bind(WEBHOOK_PORT), webhooks, tls=tls, max_body=lambda _: REVIEW_BYTES)
+    listeners.callback(reviews.close)
     return listeners
 
 
@@ -53,7 +57,7 @@ async def listen_in_vpc(
     own = _by_prefix({JOIN_PATH: Join(database, vpc_id)}, Metadata(database, vpc_id))
     listeners = ExitStack()
     listeners.callback((await listen(metadata, own)).close)
-    listeners.callback((await listen(aws, gateway, tls=tls, too_large=gateway.too_large)).close)
+    listeners.callback((await gateway.listen(aws, tls)).close)
     return listeners
 
 

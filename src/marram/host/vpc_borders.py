@@ -48,7 +48,7 @@ def _acl_chains(plan: VpcPlan) -> Iterator[str]:
 
 
 def _subnet_chains(plan: VpcPlan) -> Iterator[str]:
-    gateways = {
+    gateways: dict[str | None, str] = {
         plan.internet_gateway_id: "goto internet",
         **{id: f"goto through-{id}" for id in plan.nats},
     }

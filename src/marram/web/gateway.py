@@ -1,5 +1,7 @@
 """Every AWS service at one address. A request's credential scope names its service and region."""
 
+import socket
+import ssl
 import uuid
 from contextlib import suppress
 
@@ -16,7 +18,7 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
 from marram.store.interface import StoreError, TooLarge
-from marram.web.http import Request, Response
+from marram.web.http import MAX_BODY_BYTES, Handler, Listener, Request, Response, listen
 from marram.wire.codec import Reply, read_request, write_result
 from marram.wire.errors import AwsError
 from marram.wire.model import service_model, signing_name
@@ -24,6 +26,7 @@ from marram.wire.refusals import apparent_protocol, write_error
 from marram.wire.sigv4 import claimed_service, form_pairs
 
 HEALTH_PATH = "/marram/health"
+MAX_FORWARDED_BYTES = 64 * 1024 * 1024
 
 log = structlog.get_logger()
 
@@ -50,8 +53,22 @@ class Gateway:
             reply = self._refuse(request, _as_aws_error(error, request_id), request_id)
         return _response(reply)
 
-    def too_large(self, request: Request, cause: str) -> Response:
-        """For `listen`, so that a client can read why its request was not taken."""
+    async def listen(
+        self, sock: socket.socket, tls: ssl.SSLContext, handler: Handler | None = None
+    ) -> Listener:
+        """Serve with AWS's limits and its form of refusal. `handler` may stand in front."""
+        return await listen(
+            sock, handler or self, tls=tls, max_body=self._max_body, too_large=self._too_large
+        )
+
+    def _max_body(self, head: Request) -> int:
+        service = claimed_service(head)
+        if service in installation_of(self._database.read()).emulators:
+            return MAX_FORWARDED_BYTES
+        # A full batch of log events is 1 MiB before it is written as JSON.
+        return 4 * MAX_BODY_BYTES if service == "logs" else MAX_BODY_BYTES
+
+    def _too_large(self, request: Request, cause: str) -> Response:
         error = AwsError("RequestEntityTooLarge", cause, 413)
         return _response(self._refuse(request, error, str(uuid.uuid4())))
 

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from functools import partial
 from typing import Any
@@ -40,6 +40,8 @@ class Response:
 
 
 Handler = Callable[[Request], Awaitable[Response]]
+BodyLimit = Callable[[Request], int]
+"""In bytes, for a request whose body has not been read yet."""
 Refusal = Callable[[Request, str], Response]
 
 
@@ -60,7 +62,7 @@ async def listen(
     handler: Handler,
     *,
     tls: ssl.SSLContext | None = None,
-    max_body: int = MAX_BODY_BYTES,
+    max_body: BodyLimit = lambda head: MAX_BODY_BYTES,
     too_large: Refusal = lambda request, cause: Response(413, cause.encode()),
 ) -> Listener:
     """Take over a bound socket. `too_large` answers a request whose body passes `max_body`."""
@@ -128,18 +130,19 @@ class _Connection(HttpToolsProtocol):
 
 
 async def _exchange(
-    handler: Handler, max_body: int, too_large: Refusal, scope: Any, receive: Any, send: Any
+    handler: Handler, max_body: BodyLimit, too_large: Refusal, scope: Any, receive: Any, send: Any
 ) -> None:
-    body, more = bytearray(), True
-    while more and len(body) <= max_body:
+    head = _request(scope)
+    body, more, limit = bytearray(), True, max_body(head)
+    while more and len(body) <= limit:
         message = await receive()
         if message["type"] == "http.disconnect":
             return
         body += message["body"]
         more = message["more_body"]
-    request = _request(scope, bytes(body))
-    if len(body) > max_body:
-        response = too_large(request, f"A request's body may have at most {max_body} bytes.")
+    request = replace(head, body=bytes(body))
+    if len(body) > limit:
+        response = too_large(request, f"A request's body may have at most {limit} bytes.")
     else:
         response = await handler(request)
     headers = {
@@ -153,7 +156,7 @@ async def _exchange(
     await send({"type": "http.response.body", "body": response.body})
 
 
-def _request(scope: Any, body: bytes) -> Request:
+def _request(scope: Any) -> Request:
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode(), raw_value.decode(errors="replace")
@@ -163,7 +166,7 @@ def _request(scope: Any, body: bytes) -> Request:
         scope["raw_path"].decode(),
         scope["query_string"].decode(errors="replace"),
         headers,
-        body,
+        b"",
         scope["client"][0] if scope["client"] else "",
         scope["state"]["socket"],
         scope["scheme"] == "https",

@@ -10,6 +10,9 @@ from marram.wire.scalars import child
 OPEN_ENUMS = {"InstanceType"}
 """Shapes whose lists lag behind the service, so that the handler judges the value."""
 
+CLEARED_BY_EMPTY = {"serviceAccountRoleArn"}
+"""Members that clients empty to remove them, although the model gives them a least length."""
+
 LISTED_ENUM_VALUES = 20
 
 
@@ -26,6 +29,8 @@ def check_constraints(member: Member, value: Any, path: str = "") -> None:
                     message = f"The request must contain the parameter {child(path, name)}."
                     raise AwsError("MissingParameter", message)
             for name, item in value.items():
+                if item == "" and name in CLEARED_BY_EMPTY:
+                    continue
                 # Clients send an empty map for "none", whatever least size the model gives it.
                 if item != {} or name in shape.required or shape.members[name].shape.type != "map":
                     check_constraints(shape.members[name], item, child(path, name))

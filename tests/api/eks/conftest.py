@@ -151,11 +151,14 @@ class Site:
         self.cloud.read(lambda _: kube.put_node(instance.hostname, provider_id, ready))
 
     def lasting_keys(self):
-        """Receipts and terminated instances expire by themselves."""
+        """Receipts and terminated instances expire by themselves, and mirrors come when they do."""
+        records = self.cloud.records()
         return {
             key
-            for key, record in self.cloud.records().items()
-            if not getattr(record, "terminated", None) and "receipt" not in record.kind
+            for key, record in records.items()
+            if not getattr(record, "terminated", None)
+            and "receipt" not in record.kind
+            and not (record.kind in ("auth-map", "annotated-accounts") and record.owner in records)
         }
 
     @staticmethod

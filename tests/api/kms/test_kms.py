@@ -198,7 +198,7 @@ def test_conditions_see_the_encryption_context_and_the_principal(cloud, kms, key
     guard = statement("*", "kms:Encrypt", "Deny", Condition=condition)
     kms.put_key_policy(KeyId=key, Policy=policy(statement("*"), guard))
     assert red.encrypt(KeyId=key, Plaintext=b"x", EncryptionContext={"team": "red"})["KeyId"]
-    with refused("AccessDeniedException", "explicit deny in a resource-based policy"):
+    with refused("AccessDeniedException", "explicit deny in the resource-based policy"):
         red.encrypt(KeyId=key, Plaintext=b"x", EncryptionContext={"team": "blue"})
 
 

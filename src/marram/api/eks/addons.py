@@ -14,8 +14,8 @@ from marram.api.eks.addon_identity import (
 )
 from marram.api.eks.addon_versions import origin_shape
 from marram.api.eks.health import health_shape
-from marram.api.eks.lookup import addon_named, cluster_named, find_addon, still_there
-from marram.api.eks.permissions import on_cluster, tagging
+from marram.api.eks.lookup import addon_named, cluster_named, still_there
+from marram.api.eks.permissions import addon_pattern, on_addon, on_cluster, tagging
 from marram.api.eks.pod_identity import role_for_pods
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.updates import update_shape
@@ -33,10 +33,9 @@ from marram.cloud.eks.addons import (
 )
 from marram.cloud.eks.clusters import cluster_state
 from marram.cloud.eks.errors import invalid_parameter
-from marram.cloud.eks.records import Cluster, ClusterStatus, Issue, eks_arn
+from marram.cloud.eks.records import Cluster, ClusterStatus, Issue
 from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.record import now
-from marram.cloud.tags import tag_conditions
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
 
@@ -50,24 +49,15 @@ CHANGEABLE = [
 ]
 
 
-def _pattern(call: Call, request: Shape) -> str:
-    resource = f"addon/{request['clusterName']}/{request['addonName']}/*"
-    return eks_arn(call.region, call.account, resource)
-
-
 def _on_addon(call: Call, request: Shape) -> Iterator[Access]:
-    addon = find_addon(call, request["clusterName"], request["addonName"])
-    if addon and addon.arn:
-        yield Access(addon.arn, tag_conditions(None, addon.tags))
-    else:
-        yield Access(_pattern(call, request))
+    yield from on_addon(call, request)
     yield from passing_roles(request)
 
 
 def _to_create(call: Call, request: Shape) -> Iterator[Access]:
     yield from on_cluster(call, request)
     yield from passing_roles(request)
-    yield from tagging(_pattern(call, request), request.get("tags"))
+    yield from tagging(addon_pattern(call, request), request.get("tags"))
 
 
 def _created(call: Call, request: Shape, arn: str) -> Shape:

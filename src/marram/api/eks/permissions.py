@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from marram.api.eks.lookup import find_cluster, find_nodegroup
+from marram.api.eks.lookup import find_addon, find_cluster, find_nodegroup
 from marram.api.operation import Access, Call, Shape
 from marram.cloud.eks.records import eks_arn
 from marram.cloud.tags import tag_conditions
@@ -23,7 +23,22 @@ def on_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
         yield Access(_nodegroup_pattern(call, cluster_name, request["nodegroupName"]))
 
 
+def on_addon(call: Call, request: Shape) -> Iterator[Access]:
+    addon = find_addon(call, _cluster_name(request), request["addonName"])
+    if addon and addon.arn:
+        yield Access(addon.arn, tag_conditions(None, addon.tags))
+    else:
+        yield Access(addon_pattern(call, request))
+
+
+def addon_pattern(call: Call, request: Shape) -> str:
+    resource = f"addon/{_cluster_name(request)}/{request['addonName']}/*"
+    return eks_arn(call.region, call.account, resource)
+
+
 def on_updated(call: Call, request: Shape) -> Iterator[Access]:
+    if request.get("addonName"):
+        return on_addon(call, request)
     return (on_nodegroup if request.get("nodegroupName") else on_cluster)(call, request)
 
 
