@@ -11,7 +11,8 @@ import msgspec
 
 from marram.kube.objects import FIELD_MANAGER, KubeError, Object, path_of
 
-CONNECT_SECONDS = 1
+CONNECT_SECONDS = 5
+"""With the TLS handshake, on a busy host. A server that does not yet listen refuses at once."""
 ANSWER_SECONDS = 10
 KEEP_ALIVE_SECONDS = 30
 WATCH_SECONDS = 60
