@@ -4,11 +4,13 @@ import json
 import os
 import signal
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import botocore
 import pytest
 
+from tests.support.addons import Addons
 from tests.support.cloud import refused
 from tests.support.clusters import BUSYBOX, is_ready
 from tests.support.iam import allow, new_role, policy, trust
@@ -16,6 +18,7 @@ from tests.support.installation import until
 
 NAMESPACE = "identity"
 AGENT = "eks-pod-identity-agent"
+CHART = Path(__file__).parent / "charts/caller"
 SDK = ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six.py", "urllib3")
 IRSA_TOKEN = "/var/run/secrets/eks.amazonaws.com/serviceaccount/token"
 PODS = {"Service": "pods.eks.amazonaws.com"}
@@ -36,6 +39,10 @@ class Workloads:
         self.cluster, self.iam = cluster, cluster.marram.client("iam")
         self.instance = cluster.instances("blue")[0]
         self.roles = {}
+        self.issuer = cluster.describe()["identity"]["oidc"]["issuer"]
+        self.provider = self.iam.create_open_id_connect_provider(
+            Url=self.issuer, ClientIDList=["sts.amazonaws.com"]
+        )["OpenIDConnectProviderArn"]
         cluster.apply(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
             account("admin"),
@@ -59,6 +66,27 @@ class Workloads:
     def new_role(self, name, statement):
         self.roles[name] = new_role(self.iam, f"identity-{name}", statement)["Arn"]
         return self.roles[name]
+
+    def new_irsa_role(self, name):
+        """For the service account of that name."""
+        key = f"{self.issuer.removeprefix('https://')}:sub"
+        federated = trust(
+            {"Federated": self.provider},
+            Action="sts:AssumeRoleWithWebIdentity",
+            Condition={"StringEquals": {key: f"system:serviceaccount:{NAMESPACE}:{name}"}},
+        )
+        return self.new_role(name, federated)
+
+    @contextmanager
+    def metadata_in_reach(self):
+        """Yields what the node's own sessions have in their ARN."""
+        modify = self.cluster.marram.client("ec2").modify_instance_metadata_options
+        id = self.instance["InstanceId"]
+        modify(InstanceId=id, HttpPutResponseHopLimit=2)
+        try:
+            yield f":assumed-role/{self.cluster.node_role['RoleName']}/{id}"
+        finally:
+            modify(InstanceId=id, HttpPutResponseHopLimit=1)
 
     def call(self, pod, expression=WHO_AM_I, *variables):
         command = ["env", "PYTHONPATH=/sdk", *variables, "python3", "-c"]
@@ -136,17 +164,7 @@ def workloads(cluster, marram, tmp_path_factory):
     eks.create_addon(**named, addonName=AGENT)
     made = Workloads(cluster)
     copy_sdk(marram, made.instance["InstanceId"], tmp_path_factory.mktemp("sdk"))
-    issuer = cluster.describe()["identity"]["oidc"]["issuer"]
-    provider = made.iam.create_open_id_connect_provider(
-        Url=issuer, ClientIDList=["sts.amazonaws.com"]
-    )["OpenIDConnectProviderArn"]
-    subject = {f"{issuer.removeprefix('https://')}:sub": f"system:serviceaccount:{NAMESPACE}:irsa"}
-    federated = trust(
-        {"Federated": provider},
-        Action="sts:AssumeRoleWithWebIdentity",
-        Condition={"StringEquals": subject},
-    )
-    irsa = made.new_role("irsa", federated)
+    irsa = made.new_irsa_role("irsa")
     role = made.new_role("associated", trust(PODS, Action=["sts:AssumeRole", "sts:TagSession"]))
     association = eks.create_pod_identity_association(
         **named, namespace=NAMESPACE, serviceAccount="associated", roleArn=role
@@ -161,7 +179,7 @@ def workloads(cluster, marram, tmp_path_factory):
     cluster.kubectl("delete", f"namespace/{NAMESPACE}", f"clusterrolebinding/{NAMESPACE}")
     eks.delete_pod_identity_association(**named, associationId=association["associationId"])
     eks.delete_addon(**named, addonName=AGENT)
-    made.iam.delete_open_id_connect_provider(OpenIDConnectProviderArn=provider)
+    made.iam.delete_open_id_connect_provider(OpenIDConnectProviderArn=made.provider)
     for name in made.roles:
         made.iam.delete_role(RoleName=f"identity-{name}")
     marram.in_machine(made.instance["InstanceId"], "rm -r /opt/sdk")
@@ -185,24 +203,44 @@ def test_an_association_wins_and_its_session_is_tagged(workloads):
         workloads.iam.delete_role_policy(**names)
 
 
-def test_with_neither_the_hop_limit_decides_on_the_nodes_role(workloads, ec2):
-    def set_hops(hops):
-        ec2.modify_instance_metadata_options(
-            InstanceId=workloads.instance["InstanceId"], HttpPutResponseHopLimit=hops
-        )
-
+def test_with_neither_the_hop_limit_decides_on_the_nodes_role(workloads):
     assert "env" not in workloads.get("pod", "plain")["spec"]["containers"][0]
     # Such a pod is given nothing, so it brings the region and the CA bundle itself.
     bundle = workloads.get("configmap", "marram-aws-ca")["data"]["ca-bundle.crt"]
     workloads.kubectl("exec", "-i", "plain", "--", "sh", "-c", "cat >/ca.crt", input=bundle)
     own = ("AWS_CA_BUNDLE=/ca.crt", "AWS_DEFAULT_REGION=us-east-1")
     assert workloads.call("plain", WHO_AM_I, *own) == "Unable to locate credentials"
-    set_hops(2)
-    try:
-        node_role = f":assumed-role/{workloads.cluster.node_role['RoleName']}/i-"
+    with workloads.metadata_in_reach() as node_role:
         until(lambda: node_role in workloads.call("plain", WHO_AM_I, *own))
+
+
+def test_a_charts_pod_knows_its_cluster_and_calls_as_its_role_or_its_nodes(workloads, marram):
+    cluster, caller = workloads.cluster, "deployment/caller"
+    addons = Addons(cluster.eks, cluster.name, until)
+    marram.marram("addon", "register", str(CHART), "--namespace", NAMESPACE)
+    addons.add(
+        "caller",
+        configurationValues=f"node: {workloads.instance['PrivateDnsName']}",
+        serviceAccountRoleArn=workloads.new_irsa_role("caller"),
+    )
+    try:
+        facts = workloads.kubectl("exec", caller, "--", "printenv", "FACTS")
+        assert facts.split() == [cluster.name, "us-east-1", cluster.network.vpc]
+        assert ":assumed-role/identity-caller/" in workloads.call(caller)
+
+        identity = {"serviceAccount": "caller", "roleArn": workloads.roles["associated"]}
+        assert addons.change("caller", podIdentityAssociations=[identity])["status"] == "Successful"
+        assert ":assumed-role/identity-associated/eks-main-caller-" in workloads.call(caller)
+
+        assert addons.change("caller", podIdentityAssociations=[])["status"] == "Successful"
+        endpoint = workloads.call(caller, "boto3.client('sts').meta.endpoint_url")
+        assert endpoint == "https://sts.us-east-1.amazonaws.com"
+        with workloads.metadata_in_reach() as node_role:
+            until(lambda: node_role in workloads.call(caller))
     finally:
-        set_hops(1)
+        addons.remove("caller")
+        marram.marram("addon", "unregister", "caller", "1.0.0")
+    assert workloads.get("configmap", "marram-aws-ca")["data"]
 
 
 def test_a_pod_cannot_have_another_service_accounts_role(workloads):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from marram.cloud.eks.addons import Resolution
 from marram.cloud.eks.records import Issue
+from marram.controllers.aws_settings import BUNDLE_MAP, annotations_of
 from marram.kube.objects import KubeError, Object
 from marram.kube.ownership import without_foreign_fields
 
@@ -39,12 +40,13 @@ class Refusal(Exception):
 
 
 def lasting_paths(objects: Objects) -> list[str]:
-    """What outlives an add-on, because users' own data may be in it."""
+    """What outlives an add-on, because users' own data may be in it, or their pods may need it."""
     return [
         path
         for path, object in objects.items()
         if object["kind"] in ("Namespace", DEFINITION)
-        or (object["metadata"].get("annotations") or {}).get("helm.sh/resource-policy") == "keep"
+        or annotations_of(object).get("helm.sh/resource-policy") == "keep"
+        or path.endswith(f"/configmaps/{BUNDLE_MAP}")
     ]
 
 

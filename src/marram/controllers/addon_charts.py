@@ -2,6 +2,9 @@
 
 import asyncio
 import zlib
+from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -14,6 +17,7 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.transaction import Transaction
 from marram.controllers.addon_apply import DEFINITION, WORKLOADS, Objects, Refusal
 from marram.controllers.addon_objects import digest
+from marram.controllers.aws_settings import bundle_map, give_region_and_bundle
 from marram.images.cache import Cache
 from marram.images.errors import ImageError
 from marram.images.releases import RELEASES
@@ -25,6 +29,13 @@ if TYPE_CHECKING:
 
 MAX_STORED_BYTES = 700 * 1024
 INSTALL_HOOKS = {"pre-install", "post-install"}
+
+_POD_TEMPLATES = {
+    ("v1", "Pod"): (),
+    **{("apps/v1", kind): ("spec", "template") for kind in (*WORKLOADS, "ReplicaSet")},
+    ("batch/v1", "Job"): ("spec", "template"),
+    ("batch/v1", "CronJob"): ("spec", "jobTemplate", "spec", "template"),
+}
 
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[^./]")]
 _Kinds = dict[tuple[str, str], tuple[str, bool]]
@@ -58,7 +69,10 @@ async def chart_objects(
         rendered = await _render(client, cache, cluster, addon, chart)
         try:
             objects = await _place(client, _installable(rendered, id[-8:]), addon.namespace)
-        except (msgspec.ValidationError, LookupError, TypeError) as error:
+            # Not left to the injecting webhook, so that a pod made during an outage has them too.
+            for _, template in _pod_templates(objects):
+                give_region_and_bundle(template, cluster.region)
+        except (msgspec.ValidationError, AttributeError, LookupError, TypeError) as error:
             message = f"The chart {chart.name} renders a malformed object: {error!r}"
             raise Refusal("AdmissionRequestDenied", message) from None
         packed = zlib.compress(msgspec.json.encode(objects))
@@ -70,6 +84,12 @@ async def chart_objects(
     return msgspec.json.decode(zlib.decompress(rendering.objects), type=Objects)
 
 
+def bundles_for(tx: Transaction, objects: Objects) -> Objects:
+    """The CA bundle, in each namespace where a chart has pods."""
+    bundles = (bundle_map(tx, each) for each in sorted(dict(_pod_templates(objects))))
+    return {path_of(bundle): bundle for bundle in bundles}
+
+
 def forget_other_renderings(tx: Transaction, addon: Addon) -> None:
     for rendering in tx.all(Rendering, owner=addon.key):
         if rendering.id != _rendering_id(addon):
@@ -78,6 +98,13 @@ def forget_other_renderings(tx: Transaction, addon: Addon) -> None:
 
 def _rendering_id(addon: Addon) -> str:
     return f"{addon.id}.{digest([addon.settings.chart_id, addon.settings.values])[:16]}"
+
+
+def _pod_templates(objects: Objects) -> Iterator[tuple[str, Object]]:
+    """Each with its namespace."""
+    for object in objects.values():
+        if (keys := _POD_TEMPLATES.get((object["apiVersion"], object["kind"]))) is not None:
+            yield object["metadata"]["namespace"], reduce(getitem, keys, object)
 
 
 async def _render(

@@ -8,11 +8,11 @@ import msgspec
 
 from marram.cloud.ec2.records import NetworkInterface
 from marram.cloud.eks.addons import Addon
-from marram.cloud.eks.pod_identity import PodIdentityAssociation
+from marram.cloud.eks.pod_identity import ROLE_ANNOTATION, PodIdentityAssociation
 from marram.cloud.eks.records import Cluster
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
-from marram.controllers.addon_apply import WORKLOADS, Objects
+from marram.controllers.addon_apply import WORKLOADS, Objects, Refusal
 from marram.controllers.manifests import (
     coredns,
     kube_proxy,
@@ -30,7 +30,6 @@ MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
     "eks-pod-identity-agent": pod_identity_agent.manifests,
     "metrics-server": metrics_server.manifests,
 }
-ROLE_ANNOTATION = "eks.amazonaws.com/role-arn"
 INPUTS_ANNOTATION = "marram.internal/inputs"
 
 
@@ -58,6 +57,9 @@ def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects
 def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
     """Gives the service accounts their role, and has pods replaced when what they read changes."""
     role = addon.settings.role_arn
+    if role and not any(each["kind"] == "ServiceAccount" for each in objects.values()):
+        message = f"{addon.name} makes no ServiceAccount to give the serviceAccountRoleArn to."
+        raise Refusal("ConfigurationConflict", message)
     owned = tx.all(PodIdentityAssociation, owner=addon.key, deleting=False)
     files = [each for each in objects.values() if each["kind"] in ("ConfigMap", "Secret")]
     inputs = digest([role, [(each.service_account, each.role_arn) for each in owned], files])

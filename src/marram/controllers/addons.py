@@ -24,7 +24,7 @@ from marram.controllers.addon_apply import (
     refusal_in,
     rehearse,
 )
-from marram.controllers.addon_charts import chart_objects, forget_other_renderings
+from marram.controllers.addon_charts import bundles_for, chart_objects, forget_other_renderings
 from marram.controllers.addon_health import Health, observe, why_no_pod_runs
 from marram.controllers.addon_objects import bind_identity, built_in_objects, digest
 from marram.controllers.kube_clients import KubeClients, is_serving
@@ -98,7 +98,8 @@ class _Pass:
         else:
             objects = built_in_objects(database.read(), self._cluster, addon)
         bind_identity(database.read(), addon, objects)
-        return objects
+        # Only now, since newer public roots are no reason to replace pods.
+        return objects | (bundles_for(database.read(), objects) if addon.settings.chart_id else {})
 
     async def _install(self, objects: Objects, *, requested: bool) -> None:
         # Only a request may overrule what someone has set by hand, or fail over it.

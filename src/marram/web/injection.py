@@ -5,25 +5,17 @@ It reads the service account afresh, so one that was annotated a moment ago coun
 
 from urllib.parse import quote
 
-import certifi
 import msgspec
 
 from marram.cloud.database import Database
 from marram.cloud.eks.pod_identity import association_for
 from marram.cloud.eks.records import Cluster, Member
-from marram.cloud.installation import installation_of
+from marram.controllers.aws_settings import BUNDLE_MAP, annotations_of, bundle_map
 from marram.controllers.kube_clients import KubeClients
 from marram.controllers.workload_identity import INJECTION_PATH, read_or_empty
 from marram.kube.objects import KubeError, Object, manifest
 from marram.web.http import Request, Response
-from marram.web.pod_patches import (
-    BUNDLE_KEY,
-    BUNDLE_MAP,
-    POD_IDENTITY,
-    annotations_of,
-    pod_patch,
-    web_identity,
-)
+from marram.web.pod_patches import POD_IDENTITY, pod_patch, web_identity
 
 
 class _Admission(msgspec.Struct, rename="camel"):
@@ -85,8 +77,6 @@ class Injection:
         return {"allowed": True, "patchType": "JSONPatch", "patch": patch}
 
     async def _provide_bundle(self, cluster: Cluster, namespace: str) -> None:
-        authority = installation_of(self._database.read()).aws_ca_certificate
-        data = {BUNDLE_KEY: f"{certifi.contents()}\n{authority}"}
-        bundle = manifest("v1", "ConfigMap", BUNDLE_MAP, namespace, data=data)
-        if (await read_or_empty(self._clients, cluster.id, bundle)).get("data") != data:
+        bundle = bundle_map(self._database.read(), namespace)
+        if (await read_or_empty(self._clients, cluster.id, bundle)).get("data") != bundle["data"]:
             await self._clients.of(cluster.id).apply([bundle])

@@ -4,22 +4,25 @@ Whatever the pod already has is kept, so patching a patched pod changes nothing.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from marram.cloud.eks.pod_identity import PODS_SERVICE, ROLE_ANNOTATION
+from marram.controllers.aws_settings import (
+    BUNDLE_MOUNT,
+    BUNDLE_VOLUME,
+    absent,
+    annotations_of,
+    containers_of,
+    region_and_bundle,
+    unset,
+)
 from marram.guest.pod_identity_address import ADDRESS, CREDENTIALS_PATH
 from marram.kube.objects import Object
-
-BUNDLE_MAP = "marram-aws-ca"
-BUNDLE_KEY = "ca-bundle.crt"
-BUNDLE_FOLDER = "/var/run/secrets/marram.internal/aws-ca"
-BUNDLE_VARIABLES = ("AWS_CA_BUNDLE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
 
 AUDIENCE = "eks.amazonaws.com/audience"
 EXPIRATION = "eks.amazonaws.com/token-expiration"
 REGIONAL_STS = "eks.amazonaws.com/sts-regional-endpoints"
-SKIP = "eks.amazonaws.com/skip-containers"
 
 DEFAULT_TOKEN_SECONDS = 86400
 LEAST_TOKEN_SECONDS = 600
@@ -62,22 +65,18 @@ def web_identity(account_annotations: Mapping[str, str]) -> Provider | None:
     )
 
 
-def annotations_of(object: Object) -> dict[str, str]:
-    return object.get("metadata", {}).get("annotations") or {}
-
-
 def pod_patch(
     pod: Object, provider: Provider, account_annotations: Mapping[str, str], region: str
 ) -> list[Object]:
     settings = _settings(provider, account_annotations, region)
     mounts = [
         {"name": provider.volume, "mountPath": provider.folder, "readOnly": True},
-        {"name": BUNDLE_MAP, "mountPath": BUNDLE_FOLDER, "readOnly": True},
+        BUNDLE_MOUNT,
     ]
     patch: list[Object] = []
-    for path, container in _containers(pod):
-        patch += _appending(path, container, "env", _unset(container, settings))
-        unmounted = _absent(mounts, container.get("volumeMounts"), "mountPath")
+    for path, container in containers_of(pod):
+        patch += _appending(path, container, "env", unset(container, settings))
+        unmounted = absent(mounts, container.get("volumeMounts"), "mountPath")
         patch += _appending(path, container, "volumeMounts", unmounted)
     token = {
         "audience": provider.audience,
@@ -86,32 +85,22 @@ def pod_patch(
     }
     volumes: list[Object] = [
         {"name": provider.volume, "projected": {"sources": [{"serviceAccountToken": token}]}},
-        {"name": BUNDLE_MAP, "configMap": {"name": BUNDLE_MAP}},
+        BUNDLE_VOLUME,
     ]
     spec = pod["spec"]
-    missing = _absent(volumes, spec.get("volumes"), "name")
+    missing = absent(volumes, spec.get("volumes"), "name")
     return patch + _appending("/spec", spec, "volumes", missing)
 
 
 def _settings(
     provider: Provider, account_annotations: Mapping[str, str], region: str
 ) -> list[dict[str, str]]:
-    """Groups of variables that go together: a container that sets one gets none of its group."""
     regional = account_annotations.get(REGIONAL_STS, "").lower() not in ("false", "f", "0")
     return [
         {"AWS_STS_REGIONAL_ENDPOINTS": "regional"} if regional else {},
-        {"AWS_DEFAULT_REGION": region, "AWS_REGION": region},
         {**provider.variables, provider.token_variable: f"{provider.folder}/{provider.file}"},
-        *({name: f"{BUNDLE_FOLDER}/{BUNDLE_KEY}"} for name in BUNDLE_VARIABLES),
+        *region_and_bundle(region),
     ]
-
-
-def _containers(pod: Object) -> Iterator[tuple[str, Object]]:
-    skipped = {name.strip() for name in annotations_of(pod).get(SKIP, "").split(",")}
-    for kind in ("initContainers", "containers"):
-        for index, container in enumerate(pod["spec"].get(kind) or ()):
-            if container["name"] not in skipped:
-                yield f"/spec/{kind}/{index}", container
 
 
 def _token_seconds(*annotations: Mapping[str, str]) -> int:
@@ -119,17 +108,6 @@ def _token_seconds(*annotations: Mapping[str, str]) -> int:
         if _SECONDS.fullmatch(each.get(EXPIRATION, "")):
             return max(int(each[EXPIRATION]), LEAST_TOKEN_SECONDS)
     return DEFAULT_TOKEN_SECONDS
-
-
-def _unset(container: Object, settings: Sequence[Mapping[str, str]]) -> list[Object]:
-    taken = {variable["name"] for variable in container.get("env") or ()}
-    groups = (group for group in settings if taken.isdisjoint(group))
-    return [{"name": name, "value": value} for group in groups for name, value in group.items()]
-
-
-def _absent(wanted: Sequence[Object], present: Sequence[Object] | None, key: str) -> list[Object]:
-    taken = {each.get(key) for each in present or ()}
-    return [each for each in wanted if each[key] not in taken]
 
 
 def _appending(path: str, holder: Object, field: str, items: list[Object]) -> list[Object]:
