@@ -331,3 +331,19 @@ def test_instance_types_are_aws_own(ec2):
         LocationType="availability-zone", Filters=where({"instance-type": "m5.large"})
     )["InstanceTypeOfferings"]
     assert [offering["Location"][-1] for offering in offerings] == ["a", "b", "c"]
+
+
+def test_a_modify_call_needs_an_attribute(ec2, subnet):
+    run(ec2, SubnetId=subnet, Monitoring={"Enabled": True})
+    (instance,) = instances(ec2)
+    assert instance["Monitoring"]["State"] == "enabled"
+    ids = instance | instance["NetworkInterfaces"][0]
+    for modify, member in [
+        (ec2.modify_instance_attribute, "InstanceId"),
+        (ec2.modify_network_interface_attribute, "NetworkInterfaceId"),
+        (ec2.modify_subnet_attribute, "SubnetId"),
+        (ec2.modify_vpc_attribute, "VpcId"),
+    ]:
+        with refused("InvalidParameterCombination", f"No attributes specified for {ids[member]}"):
+            modify(**{member: ids[member]})
+    ec2.modify_instance_attribute(InstanceId=ids["InstanceId"], DisableApiStop={"Value": False})

@@ -11,7 +11,7 @@ from marram.api.ec2.access import all_of, on
 from marram.api.ec2.instance_shapes import metadata_shape
 from marram.api.ec2.interfaces import change_filtering, on_groups
 from marram.api.ec2.kinds import INSTANCE
-from marram.api.ec2.parameters import Request, at_most_one, attribute_changes
+from marram.api.ec2.parameters import Request, at_most_one, attribute_changes, require_attribute
 from marram.api.ec2.security_groups import group_identifiers
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.ec2.instance_types import instance_type_named
@@ -66,6 +66,7 @@ def describe_attribute(call: Call, request: aws.DescribeInstanceAttributeRequest
     defaults={"BlockDeviceMappings.Ebs.DeleteOnTermination": None},
 )
 def modify_attribute(call: Call, request: aws.ModifyInstanceAttributeRequestTypeDef) -> Shape:
+    require_attribute(request, "InstanceId")
     at_most_one(request, *CHANGEABLE)
     instance = _living(call, request)
     changes = attribute_changes(request, instance_type="InstanceType", user_data="UserData")

@@ -9,7 +9,7 @@ from marram.api.ec2.access import access_by_id, all_of, creating, on
 from marram.api.ec2.filters import described
 from marram.api.ec2.interface_shapes import FILTERS, interface_shape, is_managed
 from marram.api.ec2.kinds import GROUP, INTERFACE, SUBNET, distinct
-from marram.api.ec2.parameters import Request, at_most_one, attribute_changes
+from marram.api.ec2.parameters import Request, at_most_one, attribute_changes, require_attribute
 from marram.api.ec2.tagging import new_tags
 from marram.api.operation import Access, Call, Replay, Shape, any_resource, operation
 from marram.cloud.ec2.address_pool import AddressPool
@@ -97,6 +97,7 @@ def delete_interface(call: Call, request: aws.DeleteNetworkInterfaceRequestTypeD
 def modify_interface(
     call: Call, request: aws.ModifyNetworkInterfaceAttributeRequestTypeDef
 ) -> Shape:
+    require_attribute(request, "NetworkInterfaceId")
     at_most_one(request, "Groups", "Description", "SourceDestCheck")
     interface = _changeable(call, request)
     if "Description" in request:

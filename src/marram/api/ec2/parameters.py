@@ -21,6 +21,13 @@ def at_most_one(request: Request, *members: str) -> None:
         )
 
 
+def require_attribute(request: Request, id_member: str) -> None:
+    """A Modify call must name something to change."""
+    if request.keys() <= {id_member, "DryRun"}:
+        message = f"No attributes specified for {request.get(id_member)}."
+        raise AwsError("InvalidParameterCombination", message)
+
+
 def attribute_changes(request: Request, **fields: str) -> dict[str, Any]:
     """The record's fields to change, for a Modify call whose members look like `{"Value": x}`."""
     at_most_one(request, *fields.values())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from marram.api.ec2.access import all_of, creating, on
 from marram.api.ec2.filters import Filters, always, described
 from marram.api.ec2.kinds import SUBNET, VPC, arn_of
-from marram.api.ec2.parameters import attribute_changes, required
+from marram.api.ec2.parameters import attribute_changes, require_attribute, required
 from marram.api.ec2.tagging import new_tags, tag_list
 from marram.api.ec2.zones import requested_zone
 from marram.api.operation import Call, Shape, any_resource, operation
@@ -70,6 +70,7 @@ def describe_subnets(call: Call, request: aws.DescribeSubnetsRequestTypeDef) -> 
     defaults={"PrivateDnsHostnameTypeOnLaunch": "ip-name"},
 )
 def modify_subnet_attribute(call: Call, request: aws.ModifySubnetAttributeRequestTypeDef) -> Shape:
+    require_attribute(request, "SubnetId")
     changes = attribute_changes(request, map_public_ip="MapPublicIpOnLaunch")
     call.tx.update(SUBNET.get(call, request["SubnetId"]), **changes)
     return {}

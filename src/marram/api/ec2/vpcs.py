@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from marram.api.ec2.access import access_to, creating, on
 from marram.api.ec2.filters import Filters, always, described
 from marram.api.ec2.kinds import VPC
-from marram.api.ec2.parameters import Request, attribute_changes, required
+from marram.api.ec2.parameters import Request, attribute_changes, require_attribute, required
 from marram.api.ec2.tagging import new_tags, tag_list
 from marram.api.operation import Call, Shape, any_resource, operation
 from marram.cloud.ec2.default_vpc import create_default_vpc, find_default_vpc
@@ -87,6 +87,7 @@ def describe_vpc_attribute(call: Call, request: aws.DescribeVpcAttributeRequestT
     recorded=["EnableNetworkAddressUsageMetrics"],
 )
 def modify_vpc_attribute(call: Call, request: aws.ModifyVpcAttributeRequestTypeDef) -> Shape:
+    require_attribute(request, "VpcId")
     changes = attribute_changes(
         request,
         dns_support="EnableDnsSupport",
