@@ -18,7 +18,10 @@ def cluster_update_controller(database: Database, clients: KubeClients) -> Recon
     async def reconcile(id: str) -> Outcome:
         tx = database.read()
         cluster = tx.get(Cluster, id)
-        if cluster is None or cluster.deleting or not (updates := updates_in_progress(tx, cluster)):
+        if cluster is None or cluster.deleting:
+            return SETTLED
+        if not (updates := updates_in_progress(tx, cluster)):
+            await database.transact(lambda tx: _forget_providers(tx, id))
             return SETTLED
         update = updates[0]
         hindrance = _lagging(tx, cluster) or await _finish(clients, id, update)
@@ -57,5 +60,11 @@ def _end(tx: Transaction, cluster: Cluster, update: Update, hindrance: str | Non
         end_update(tx, update, "Failed", (Issue("ClusterUnreachable", hindrance, (cluster.arn,)),))
     else:
         end_update(tx, update, "Successful")
-    for provider in tx.all(IdentityProvider, cluster_id=cluster.id, leaving=True):
-        tx.delete(provider)
+    _forget_providers(tx, cluster.id)
+
+
+def _forget_providers(tx: Transaction, id: str) -> None:
+    """One stays listed while a member may still take its tokens, even if its update has failed."""
+    for provider in tx.all(IdentityProvider, cluster_id=id, leaving=True):
+        if not _lagging(tx, tx.require(Cluster, id)):
+            tx.delete(provider)

@@ -1,5 +1,6 @@
 import pytest
 
+from marram.cloud.eks.records import MemberStatus
 from marram.cloud.eks.updates import Update
 from marram.controllers import cluster_updates
 from tests.support.cloud import refused
@@ -16,6 +17,10 @@ def eager(monkeypatch):
 def update(site, **changes):
     begun = site.eks.update_cluster_config(name="demo", **changes)["update"]
     return begun["type"], site.cluster_when("ACTIVE")
+
+
+def providers(site):
+    return site.eks.list_identity_provider_configs(clusterName="demo")["identityProviderConfigs"]
 
 
 def test_each_setting_changes_and_leaves_the_others(site):
@@ -107,3 +112,60 @@ def test_a_cluster_takes_only_a_key_that_its_creator_may_use(site):
     kms.disable_key(KeyId=key)
     with refused("InvalidParameterException", "disabled"):
         site.create_cluster("other", encryptionConfig=config)
+
+
+def test_while_its_key_is_disabled_a_cluster_takes_only_updates_that_need_no_restart(site):
+    kms = site.cloud.client("kms")
+    key = kms.create_key()["KeyMetadata"]["Arn"]
+    site.active_cluster(encryptionConfig=[{"provider": {"keyArn": key}}], deletionProtection=True)
+    kms.disable_key(KeyId=key)
+    with refused("InvalidRequestException", "disabled"):
+        site.eks.update_cluster_config(name="demo", logging=AUDIT)
+    with refused("InvalidRequestException", "disabled"):
+        site.eks.associate_identity_provider_config(clusterName="demo", oidc=OIDC)
+    assert providers(site) == []
+    assert update(site, deletionProtection=False)[1]["deletionProtection"] is False
+    kms.enable_key(KeyId=key)
+    assert update(site, logging=AUDIT)[0] == "LoggingUpdate"
+
+
+def test_a_provider_is_listed_for_as_long_as_the_api_server_may_have_it(site):
+    site.active_cluster()
+    site.eks.associate_identity_provider_config(clusterName="demo", oidc=OIDC)
+    site.cluster_when("ACTIVE")
+    site.change(MemberStatus, running=False, problem="No restart.")
+    named = {"type": "oidc", "name": "site"}
+    site.eks.disassociate_identity_provider_config(clusterName="demo", identityProviderConfig=named)
+    site.pass_deadlines(Update)
+    site.cluster_when("ACTIVE")
+    assert providers(site) == [named]
+    site.change(MemberStatus, running=True, problem=None)
+    site.until(lambda: not providers(site))
+
+
+def test_a_setting_that_iam_denies_at_creation_is_denied_in_an_update(site):
+    site.active_cluster(network={"endpointPublicAccess": False, "endpointPrivateAccess": True})
+    public = {"Bool": {"eks:endpointPublicAccess": "true"}}
+    everything = {"Action": "eks:*", "Resource": "*"}
+    statements = [everything, everything | {"Effect": "Deny", "Condition": public}]
+    role = site.new_role("careful", statements=statements)
+    eks = site.cloud.client("eks", credentials=site.assume(role))
+    with refused("AccessDeniedException", "eks:UpdateClusterConfig"):
+        eks.update_cluster_config(name="demo", resourcesVpcConfig={"endpointPublicAccess": True})
+    assert eks.update_cluster_config(name="demo", logging=AUDIT)["update"]["status"] == "InProgress"
+
+
+def test_an_update_holds_up_neither_a_node_group_nor_a_deletion(site):
+    before = site.lasting_keys()
+    site.active_cluster()
+    site.kube().outage = "connection refused"
+    site.eks.update_cluster_config(name="demo", logging=AUDIT)
+    site.create_group(size=1)
+    site.kube().outage = None
+    site.group_when("ACTIVE")
+    site.delete_group()
+    site.cluster_when("ACTIVE")
+    site.kube().outage = "connection refused"
+    site.eks.associate_identity_provider_config(clusterName="demo", oidc=OIDC)
+    site.delete_cluster()
+    site.until(lambda: site.lasting_keys() == before)

@@ -133,7 +133,14 @@ def test_remote_access_opens_port_22_and_goes_with_the_group(site, cluster):
     shared = cluster["resourcesVpcConfig"]["clusterSecurityGroupId"]
     assert {each["GroupId"] for each in instance["SecurityGroups"]} == {shared, for_ssh}
     assert instance["KeyName"] == "mine"
-    site.delete_group()
+
+    naming = [{"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": for_ssh}]}]
+    site.ec2.authorize_security_group_ingress(GroupId=bastions, IpPermissions=naming)
+    deleting = site.eks.delete_nodegroup(clusterName="demo", nodegroupName="workers")["nodegroup"]
+    (issue,) = deleting["health"]["issues"]
+    assert issue["code"] == "Ec2SecurityGroupDeletionFailure"
+    assert bastions in issue["message"]
+    site.ec2.revoke_security_group_ingress(GroupId=bastions, IpPermissions=naming)
     site.until(lambda: not left_since(site, before))
 
 

@@ -7,11 +7,16 @@ import msgspec
 
 from marram.api.eks import cluster_network, cluster_settings
 from marram.api.eks.lookup import cluster_named, subnets_named
-from marram.api.eks.permissions import on_cluster
+from marram.api.eks.permissions import on_cluster, to_update_cluster
 from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.ec2.records import NetworkInterface, Vpc
-from marram.cloud.eks.clusters import begin_cluster_update, check_updatable, set_public_access
+from marram.cloud.eks.clusters import (
+    begin_cluster_update,
+    check_restartable,
+    check_updatable,
+    set_public_access,
+)
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster
 
@@ -24,7 +29,7 @@ Change = tuple[Cluster, str, dict[str, str]]
 @operation(
     "eks",
     "UpdateClusterConfig",
-    access=on_cluster,
+    access=to_update_cluster,
     honours=[
         "name",
         "resourcesVpcConfig.subnetIds",
@@ -112,6 +117,8 @@ def _placed(call: Call, cluster: Cluster, config: Shape) -> Cluster:
 
 def _logging(call: Call, cluster: Cluster, logging: Shape) -> Change:
     types = cluster_settings.read_logging(logging, cluster.log_types)
+    if ("audit" in types) != ("audit" in cluster.log_types):
+        check_restartable(call.tx, cluster)
     changed = msgspec.structs.replace(cluster, log_types=types)
     return changed, "LoggingUpdate", {"ClusterLogging": json.dumps(logging)}
 

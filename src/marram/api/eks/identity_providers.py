@@ -10,7 +10,7 @@ from marram.api.eks.permissions import on_cluster, tagging
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.eks.clusters import begin_cluster_update, check_updatable
+from marram.cloud.eks.clusters import begin_cluster_update, check_restartable, check_updatable
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster, IdentityProvider, eks_arn
 from marram.cloud.eks.updates import updates_in_progress
@@ -126,6 +126,7 @@ def _named(call: Call, request: Shape) -> tuple[Cluster, IdentityProvider]:
 
 
 def _update(call: Call, cluster: Cluster, verb: str, provider: IdentityProvider) -> Shape:
+    check_restartable(call.tx, cluster)
     params = {"IdentityProviderConfig": json.dumps([{"type": "oidc", "name": provider.name}])}
     update = begin_cluster_update(call.tx, cluster, f"{verb}IdentityProviderConfig", params)
     return {"update": update_shape(call.tx, update)}

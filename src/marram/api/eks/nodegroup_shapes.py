@@ -1,10 +1,14 @@
 """How a node group is shown."""
 
+from collections.abc import Sequence
+
 from marram.api.eks.health import health_shape
 from marram.api.operation import Shape
 from marram.cloud.autoscaling.records import AutoScalingGroup
-from marram.cloud.ec2.records import SecurityGroup
+from marram.cloud.ec2.records import Instance, SecurityGroup
+from marram.cloud.eks.clusters import held_groups
 from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.records import Issue
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.transaction import Transaction
 
@@ -25,7 +29,7 @@ def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
         "createdAt": group.created,
         "modifiedAt": group.modified,
         "status": state_of(tx, group),
-        "health": health_shape(() if group.deleting else _status(tx, group).issues),
+        "health": health_shape(_issues(tx, group)),
         "capacityType": group.capacity_type,
         "instanceTypes": list(group.instance_types) or None,
         "diskSize": group.disk_size,
@@ -61,6 +65,13 @@ def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
             "desiredSize": sizes.desired,
         }
     return shape
+
+
+def _issues(tx: Transaction, group: Nodegroup) -> Sequence[Issue]:
+    if not group.deleting:
+        return _status(tx, group).issues
+    instances = tx.all(Instance, group_key=AutoScalingGroup.key_of(group.id))
+    return held_groups(tx, group, "Ec2SecurityGroupDeletionFailure", instances)
 
 
 def _status(tx: Transaction, group: Nodegroup) -> NodegroupStatus:

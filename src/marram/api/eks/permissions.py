@@ -49,6 +49,11 @@ def to_create_cluster(call: Call, request: Shape) -> Iterator[Access]:
     yield from tagging(arn, request.get("tags"))
 
 
+def to_update_cluster(call: Call, request: Shape) -> Iterator[Access]:
+    for access in on_cluster(call, request):
+        yield Access(access.resource, {**access.context, **_settings(request)})
+
+
 def to_create_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
     yield from on_cluster(call, request)
     yield passing(request["nodeRole"])
@@ -57,8 +62,8 @@ def to_create_nodegroup(call: Call, request: Shape) -> Iterator[Access]:
 
 
 def _settings(request: Shape) -> dict[str, list[str]]:
-    """The condition keys of a new cluster's settings. One that is not given has no key."""
-    network, access = request["resourcesVpcConfig"], request.get("accessConfig", {})
+    """The condition keys of a cluster's settings. One that is not given has no key."""
+    network, access = request.get("resourcesVpcConfig", {}), request.get("accessConfig", {})
     given = {
         "kubernetesVersion": request.get("version"),
         "supportType": request.get("upgradePolicy", {}).get("supportType"),

@@ -1,7 +1,7 @@
 """What is made with a cluster. The cluster owns all of it, so the collector tears it down."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 import msgspec
@@ -17,6 +17,7 @@ from marram.cloud.ec2.records import (
     Vpc,
 )
 from marram.cloud.ec2.security_groups import add_rule, new_group
+from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import (
     Cluster,
@@ -107,6 +108,18 @@ def check_updatable(tx: Transaction, cluster: Cluster) -> None:
         raise AwsError("ResourceInUseException", message)
 
 
+def check_restartable(tx: Transaction, cluster: Cluster) -> None:
+    """For an update that takes a restart, which the host could only fail at."""
+    try:
+        data_key_of(tx, cluster)
+    except AwsError as error:
+        raise AwsError(
+            "InvalidRequestException",
+            f"This update restarts the control plane of {cluster.name}, which needs its KMS key. "
+            f"{error.message}",
+        ) from None
+
+
 def begin_cluster_update(
     tx: Transaction, changed: Cluster, type: str, params: dict[str, str]
 ) -> Update:
@@ -116,24 +129,31 @@ def begin_cluster_update(
 
 def teardown_issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
     """What a cluster's deletion waits for that will not go by itself."""
-    groups = tx.all(SecurityGroup, owner=cluster.key)
-    ours = {cluster.key, *(group.key for group in groups)}
-    issues = [
+    issues = held_groups(tx, cluster, "ConfigurationConflict")
+    for member in tx.all(Member, cluster_id=cluster.id):
+        status = tx.get(MemberStatus, member.id)
+        if status and status.problem:
+            issues.append(Issue("InternalFailure", status.problem, (member.id,)))
+    return issues
+
+
+def held_groups(
+    tx: Transaction, owner: Record, code: str, going: Iterable[Record] = ()
+) -> list[Issue]:
+    """What names a security group of `owner`, and goes neither with it nor with `going`."""
+    groups = tx.all(SecurityGroup, owner=owner.key)
+    ours = {record.key for record in (owner, *groups, *going)}
+    return [
         Issue(
-            "ConfigurationConflict",
-            f"The cluster's security group {group.id} cannot be deleted while {_describe(user)} "
-            "names it. The deletion goes on by itself once that is removed.",
+            code,
+            f"The {owner.kind}'s security group {group.id} cannot be deleted while "
+            f"{_describe(user)} names it. The deletion goes on by itself once that is removed.",
             (group.id, user.id),
         )
         for group in groups
         for user in tx.dependants(group)
         if user.owner not in ours and not user.deleting
     ]
-    for member in tx.all(Member, cluster_id=cluster.id):
-        status = tx.get(MemberStatus, member.id)
-        if status and status.problem:
-            issues.append(Issue("InternalFailure", status.problem, (member.id,)))
-    return issues
 
 
 def _describe(user: Record) -> str:
