@@ -1,19 +1,19 @@
 """The real node image, as `marram setup` built it."""
 
-import os
+import platform
 import subprocess
 
 import pytest
 
 from marram.daemon.settings import load_settings
 from marram.images.cache import Cache
-from marram.images.releases import DEFAULT_MINOR, RELEASES
+from marram.images.releases import ARCHITECTURE, DEFAULT_MINOR, RELEASES
 
 CACHE = Cache(load_settings().cache)
 
 pytestmark = pytest.mark.skipif(
-    os.geteuid() != 0 or CACHE.minors() != list(RELEASES),
-    reason="needs root, and `marram setup --all` on x86_64",
+    platform.machine() != ARCHITECTURE,
+    reason=f"There is no Kubernetes build for {platform.machine()}.",
 )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from marram.cloud.eks.records import MemberStatus
+from marram.cloud.eks.records import Cluster, MemberStatus
 from marram.cloud.eks.updates import Update
 from marram.controllers import cluster_updates
 from tests.support.cloud import refused
@@ -169,3 +169,20 @@ def test_an_update_holds_up_neither_a_node_group_nor_a_deletion(site):
     site.eks.associate_identity_provider_config(clusterName="demo", oidc=OIDC)
     site.delete_cluster()
     site.until(lambda: site.lasting_keys() == before)
+
+
+def test_a_key_can_be_associated_again_only_after_a_failure_and_keeps_its_data_key(site):
+    site.active_cluster()
+    key = site.cloud.client("kms").create_key()["KeyMetadata"]["Arn"]
+    asked = {"clusterName": "demo", "encryptionConfig": [{"provider": {"keyArn": key}}]}
+    site.kube().outage = "connection refused"
+    site.eks.associate_encryption_config(**asked)
+    first = site.record(Cluster).encryption
+    site.pass_deadlines(Update)
+    site.cluster_when("ACTIVE")
+    site.kube().outage = None
+    site.eks.associate_encryption_config(**asked)
+    site.cluster_when("ACTIVE")
+    assert site.record(Cluster).encryption == first
+    with refused("InvalidParameterException", "already encrypted"):
+        site.eks.associate_encryption_config(**asked)

@@ -19,6 +19,7 @@ from marram.cloud.eks.clusters import (
 )
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster
+from marram.cloud.eks.updates import Update, UpdateResult
 
 AUTHENTICATION_MODES = ("CONFIG_MAP", "API_AND_CONFIG_MAP", "API")
 
@@ -71,15 +72,24 @@ def update_cluster_config(call: Call, request: Shape) -> Shape:
 def associate_encryption_config(call: Call, request: Shape) -> Shape:
     cluster = cluster_named(call, request["clusterName"])
     check_updatable(call.tx, cluster)
-    if cluster.encryption:
-        raise invalid_parameter(f"{cluster.name} is already encrypted, and its key cannot change.")
     encryption = cluster_settings.read_encryption(call, cluster, request["encryptionConfig"])
     if encryption is None:
         raise invalid_parameter("encryptionConfig is empty.")
+    if cluster.encryption:
+        if cluster.encryption.key_arn != encryption.key_arn or not _rewrite_failed(call, cluster):
+            message = f"{cluster.name} is already encrypted, and its key cannot change."
+            raise invalid_parameter(message)
+        encryption = cluster.encryption
     changed = msgspec.structs.replace(cluster, encryption=encryption)
     params = {"EncryptionConfig": json.dumps(cluster_settings.encryption_shape(encryption))}
     update = begin_cluster_update(call.tx, changed, "AssociateEncryptionConfig", params)
     return {"update": update_shape(call.tx, update)}
+
+
+def _rewrite_failed(call: Call, cluster: Cluster) -> bool:
+    """Then some Secrets may still be plain, and the same key may be associated again."""
+    tries = call.tx.all(Update, owner=cluster.key, type="AssociateEncryptionConfig")
+    return bool(tries) and call.tx.require(UpdateResult, tries[-1].id).status == "Failed"
 
 
 def _network(call: Call, cluster: Cluster, config: Shape) -> Change:
