@@ -1,6 +1,7 @@
 """The quickstart as its user lives it, beside another installation, and the host afterwards."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def test_from_the_quickstart_to_a_clean_host(new_installation, marram, internet)
     assert not mine.processes() and not any(map(is_alive, processes))
     assert host_state() == before
     assert not mine.home.root.exists()
-    assert not list(Path("/sys/fs/cgroup").rglob(f"{mine.site.scope}*"))
+    assert not [name for name, _, _ in os.walk("/sys/fs/cgroup") if mine.site.scope in name]
     assert marram.status()["running"]
 
 
