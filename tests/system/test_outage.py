@@ -44,8 +44,9 @@ def test_a_minute_without_the_service(cluster, marram):
         cluster.kubectl(token, "delete", "pod", victim)
 
         def replacement():
-            now = cluster.get(token, "pods", "--selector=app=web")["items"]
-            return [name_of(p) for p in now if is_ready(p) and name_of(p) not in map(name_of, pods)]
+            beside = f"--field-selector=spec.nodeName={pods[0]['spec']['nodeName']}"
+            now = cluster.get(token, "pods", "--selector=app=web", beside)["items"]
+            return [name_of(pod) for pod in now if is_ready(pod) and name_of(pod) != victim]
 
         (newcomer,) = until(replacement)
         script = f"timeout 9 wget -qO- http://web; timeout 9 wget -qO- http://{outside.SITE}"
