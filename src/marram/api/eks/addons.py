@@ -18,7 +18,7 @@ from marram.api.eks.lookup import addon_named, cluster_named, still_there
 from marram.api.eks.permissions import addon_pattern, on_addon, on_cluster, tagging
 from marram.api.eks.pod_identity import role_for_pods
 from marram.api.eks.tags import merged_tags
-from marram.api.eks.updates import update_shape
+from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.eks.addon_catalogue import CORE, Offer, check_label, find_offer
 from marram.cloud.eks.addon_values import check_values, read_values
@@ -62,10 +62,6 @@ def _to_create(call: Call, request: Shape) -> Iterator[Access]:
 
 def _created(call: Call, request: Shape, arn: str) -> Shape:
     return {"addon": _shape(call.tx, still_there(call.tx.find(Addon, arn=arn), "add-on"))}
-
-
-def _updated(call: Call, request: Shape, id: str) -> Shape:
-    return {"update": update_shape(call.tx, still_there(call.tx.get(Update, id), "update"))}
 
 
 @operation(
@@ -120,7 +116,7 @@ def list_addons(call: Call, request: Shape) -> Shape:
     "UpdateAddon",
     access=_on_addon,
     honours=[*NAMES, *CHANGEABLE],
-    replay=Replay(lambda result: result["update"]["id"], _updated),
+    replay=SAME_UPDATE,
 )
 def update_addon(call: Call, request: Shape) -> Shape:
     tx, addon = call.tx, _named(call, request)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from marram.api.eks.lookup import nodegroup_named, still_there
+from marram.api.eks.lookup import nodegroup_named
 from marram.api.eks.nodegroup_config import (
     changed_labels,
     changed_taints,
@@ -14,8 +14,8 @@ from marram.api.eks.nodegroup_config import (
 from marram.api.eks.nodegroup_launch import read_launch, read_source, to_launch_from
 from marram.api.eks.nodegroup_shapes import state_of
 from marram.api.eks.permissions import on_nodegroup
-from marram.api.eks.updates import update_shape
-from marram.api.operation import Access, Call, Replay, Shape, operation
+from marram.api.eks.updates import SAME_UPDATE, update_shape
+from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.nodegroups import (
@@ -27,7 +27,7 @@ from marram.cloud.eks.nodegroups import (
     replace_nodes,
 )
 from marram.cloud.eks.records import Cluster
-from marram.cloud.eks.updates import Update, begin_update
+from marram.cloud.eks.updates import begin_update
 from marram.cloud.record import now
 from marram.wire.errors import AwsError
 
@@ -38,13 +38,6 @@ _PARAMS = {
     "addOrUpdateTaints": "TaintsToAdd",
     "removeTaints": "TaintsToRemove",
 }
-
-
-def _updated(call: Call, request: Shape, id: str) -> Shape:
-    return {"update": update_shape(call.tx, still_there(call.tx.get(Update, id), "update"))}
-
-
-_REPLAY = Replay(lambda result: result["update"]["id"], _updated)
 
 
 @operation(
@@ -60,7 +53,7 @@ _REPLAY = Replay(lambda result: result["update"]["id"], _updated)
         "updateConfig.maxUnavailablePercentage",
     ],
     recorded=["updateConfig.updateStrategy"],
-    replay=_REPLAY,
+    replay=SAME_UPDATE,
 )
 def update_config(call: Call, request: Shape) -> Shape:
     tx, group = call.tx, nodegroup_named(call, request["clusterName"], request["nodegroupName"])
@@ -98,7 +91,7 @@ def _to_update_version(call: Call, request: Shape) -> Iterator[Access]:
     "UpdateNodegroupVersion",
     access=_to_update_version,
     honours=[*NAMES, "launchTemplate", "version", "releaseVersion", "force"],
-    replay=_REPLAY,
+    replay=SAME_UPDATE,
 )
 def update_version(call: Call, request: Shape) -> Shape:
     tx, group = call.tx, nodegroup_named(call, request["clusterName"], request["nodegroupName"])
