@@ -15,7 +15,9 @@ from marram.cloud.transaction import Transaction
 from marram.controllers.addon_apply import WORKLOADS, Objects, Refusal
 from marram.controllers.manifests import (
     coredns,
+    ebs_csi_driver,
     kube_proxy,
+    load_balancer_controller,
     metrics_server,
     pod_identity_agent,
     vpc_cni,
@@ -29,6 +31,8 @@ MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
     "coredns": coredns.manifests,
     "eks-pod-identity-agent": pod_identity_agent.manifests,
     "metrics-server": metrics_server.manifests,
+    "aws-load-balancer-controller": load_balancer_controller.manifests,
+    "aws-ebs-csi-driver": ebs_csi_driver.manifests,
 }
 INPUTS_ANNOTATION = "marram.internal/inputs"
 
@@ -46,6 +50,7 @@ def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects
         cluster.region,
         installation_of(tx).aws_ca_certificate,
         values=addon.settings.values,
+        vpc_id=cluster.vpc_id,
     )
     objects = copy.deepcopy(MANIFESTS[addon.name](target))
     for object in objects:

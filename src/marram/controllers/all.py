@@ -11,9 +11,12 @@ from marram.controllers.clusters import cluster_controller
 from marram.controllers.collector import collector
 from marram.controllers.instances import instance_controller
 from marram.controllers.kube_clients import KubeClients
+from marram.controllers.load_balancing import load_balancing_reconcilers
 from marram.controllers.nat_gateways import nat_reconcilers
 from marram.controllers.node_reconcilers import node_reconcilers
+from marram.controllers.registry import registry_reconcilers
 from marram.controllers.retention import retention_reconcilers
+from marram.controllers.volumes import volume_reconcilers
 from marram.controllers.workload_identity import identity_reconcilers
 from marram.images.cache import Cache
 
@@ -28,6 +31,9 @@ def controllers(
         cluster_controller(database, blobs, clients),
         cluster_update_controller(database, clients),
         *nat_reconcilers(database),
+        *load_balancing_reconcilers(database),
+        *volume_reconcilers(database),
+        *registry_reconcilers(database, blobs),
         *retention_reconcilers(database, blobs),
         *node_reconcilers(database, clients, blobs),
         *addon_reconcilers(database, clients, blobs, cache),

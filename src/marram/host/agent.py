@@ -21,6 +21,7 @@ from marram.host.networks import Networks, ServeVpc
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
 from marram.host.uplink import Uplink
+from marram.host.volumes import volume_reconcilers
 from marram.host.vpc_plan import public_names
 from marram.linux import hosts_file
 from marram.linux.netlink import NetworkChanges
@@ -50,6 +51,7 @@ class Agent:
             Reconciler("networks", Vpc, self._networks.reconcile),
             Reconciler("machines", Instance, Machines(database, driver).reconcile),
             Reconciler("members", Member, members.reconcile),
+            *volume_reconcilers(database, site, driver),
             log_shipping(database, self._sandboxes, blobs),
         ]
 

@@ -18,6 +18,7 @@ from marram.cloud.ec2.records import (
     Subnet,
     Vpc,
 )
+from marram.cloud.ecr.names import registry_names
 from marram.cloud.eks.records import Cluster
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
@@ -124,7 +125,7 @@ def plan_vpc(tx: Transaction, vpc: Vpc) -> VpcPlan:
 
 def public_names(tx: Transaction) -> dict[str, str]:
     installation = installation_of(tx)
-    own = (installation.api_name, installation.issuer_name)
+    own = (installation.api_name, installation.issuer_name, *registry_names(tx))
     return dict.fromkeys(own, installation.api_address) | {
         cluster.endpoint_name: cluster.public_address
         for cluster in tx.all(Cluster)

@@ -7,6 +7,8 @@ from pathlib import Path
 from marram.images.errors import ImageError
 from marram.images.recipes import DEBIAN_PACKAGES, DEBIAN_SUITE
 
+_MODELS = "/usr/lib/python3/dist-packages/botocore/data"
+_CALLED_SERVICES = ("acm", "ec2", "ecr", "elbv2", "sts")
 _DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/man/*",
@@ -14,6 +16,8 @@ _DPKG_OPTIONS = (
     "path-exclude=/usr/share/locale/*",
     "path-exclude=/usr/share/doc/*",
     "path-include=/usr/share/doc/*/copyright",
+    f"path-exclude={_MODELS}/*/*/*",
+    *(f"path-include={_MODELS}/{service}/*" for service in _CALLED_SERVICES),
 )
 _FROM_THE_HOST = ("etc/resolv.conf", "etc/hosts", "etc/hostname", "etc/machine-id")
 _ADD_USER = 'chroot "$1" useradd --create-home --shell /bin/bash --uid 1000 ec2-user'

@@ -44,8 +44,10 @@ DEBIAN_PACKAGES = (
     "conntrack",
     "containerd",
     "curl",
+    "e2fsprogs",
     "etcd-client",
     "etcd-server",
+    "haproxy",
     "iproute2",
     "iptables",
     "mount",
@@ -54,10 +56,17 @@ DEBIAN_PACKAGES = (
     "openssl",
     "procps",
     "python3",
+    "python3-botocore",
+    "python3-grpclib",
+    "python3-httpx",
+    "python3-msgspec",
+    "python3-protobuf",
+    "python3-structlog",
     "python3-yaml",
     "runc",
     "sudo",
     "util-linux",
+    "xfsprogs",
 )
 DEBIAN = Recipe("debian", 1, (DEBIAN_SUITE, *DEBIAN_PACKAGES))
 

@@ -20,9 +20,10 @@ WATCH_SECONDS = 60
 
 
 class KubeClient:
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
+    def __init__(self, url: str, tls: ssl.SSLContext, auth: httpx.Auth | None = None) -> None:
         self._http = httpx.AsyncClient(
             base_url=url,
+            auth=auth,
             verify=tls,
             trust_env=False,
             timeout=httpx.Timeout(ANSWER_SECONDS, connect=CONNECT_SECONDS),
@@ -38,6 +39,9 @@ class KubeClient:
     async def get(self, path: str) -> Object:
         """An object, or the list of a collection."""
         return msgspec.json.decode(await self._send("GET", path), type=Object)
+
+    async def create(self, collection: str, object: Object) -> Object:
+        return msgspec.json.decode(await self._send("POST", collection, json=object), type=Object)
 
     async def delete(self, path: str, uid: str) -> None:
         """Delete that very object. It is no error if it is gone, or another has its name."""
@@ -66,10 +70,12 @@ class KubeClient:
             content=msgspec.json.encode(object),
         )
 
-    async def patch(self, path: str, changes: Object) -> None:
-        """A JSON merge patch, in which None removes a key."""
-        headers = {"content-type": "application/merge-patch+json"}
-        await self._send("PATCH", path, headers=headers, content=msgspec.json.encode(changes))
+    async def patch(self, path: str, changes: Object, *, strategic: bool = False) -> Object:
+        """A merge patch, in which None removes a key. A strategic one also merges lists."""
+        kind = "strategic-merge-patch" if strategic else "merge-patch"
+        headers, body = {"content-type": f"application/{kind}+json"}, msgspec.json.encode(changes)
+        answer = await self._send("PATCH", path, headers=headers, content=body)
+        return msgspec.json.decode(answer, type=Object)
 
     async def remove(self, object: Object) -> None:
         """Delete what a manifest describes. It is no error if it is gone."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from marram.cloud.eks import addon_schema_balancer, addon_schema_ebs
 from marram.cloud.eks import addon_schemas as schemas
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.record import Record
@@ -52,7 +53,7 @@ class Offer:
 
 @cache
 def built_in_offers() -> tuple[Offer, ...]:
-    agent = "eks-pod-identity-agent"
+    agent, balancer = "eks-pod-identity-agent", "aws-load-balancer-controller"
     proxies = (
         Offer("kube-proxy", version, "networking", schemas.KUBE_PROXY, "kube-proxy", (minor,))
         for minor, release in reversed(list(RELEASES.items()))
@@ -65,6 +66,14 @@ def built_in_offers() -> tuple[Offer, ...]:
         Offer(agent, "v1.0.0-marram.1", "security", schemas.AGENT, agent),
         Offer(
             "metrics-server", "v1.0.0-marram.1", "observability", schemas.METRICS, "metrics-server"
+        ),
+        Offer(balancer, "v1.0.0-marram.1", "networking", addon_schema_balancer.SCHEMA, balancer),
+        Offer(
+            "aws-ebs-csi-driver",
+            "v1.0.0-marram.1",
+            "storage",
+            addon_schema_ebs.SCHEMA,
+            "ebs-csi-controller-sa",
         ),
     )
 

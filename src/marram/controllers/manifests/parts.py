@@ -28,6 +28,7 @@ class Target:
     aws_ca_certificate: str
     values: Object = field(default_factory=dict)
     """Its configurationValues."""
+    vpc_id: str = ""
 
 
 def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) -> Object:
@@ -38,6 +39,21 @@ def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) 
         "imagePullPolicy": "Never",
         "command": [f"/usr/local/bin/{name}", *arguments],
         "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}, *mounts],
+    }
+
+
+def guest_program(name: str, module: str, target: Target) -> Object:
+    """A container that runs `marram.guest.MODULE`, and is told which cluster it serves."""
+    settings = {
+        "CLUSTER_NAME": target.cluster_name,
+        "VPC_ID": target.vpc_id,
+        "AWS_REGION": target.region,
+        "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
+    }
+    environment = [{"name": name, "value": value} for name, value in settings.items()]
+    return node_program(name, [], []) | {
+        "command": ["/usr/bin/python3", "-I", "-m", f"marram.guest.{module}"],
+        "env": [*environment, *direct_api_environment(target)],
     }
 
 

@@ -1,0 +1,1 @@
+"""What the controllers that run as pods share."""
