@@ -1,8 +1,29 @@
-"""Load balancers' cloud-wide reconcilers."""
+"""Ends a target's registration when it has drained, or when its instance is terminated."""
 
 from marram.cloud.database import Database
+from marram.cloud.ec2.records import Instance
+from marram.cloud.elb.records import Target
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
+from marram.cloud.transaction import Transaction
+from marram.reconcile.queue import SETTLED, Outcome
 
 
 def load_balancing_reconcilers(database: Database) -> list[Reconciler]:
-    return []
+    return [Reconciler("targets", Target, lambda id: database.transact(lambda tx: _expire(tx, id)))]
+
+
+def _expire(tx: Transaction, id: str) -> Outcome:
+    target = tx.get(Target, id)
+    if target is None:
+        return SETTLED
+    if target.is_instance:
+        instance = tx.get(Instance, target.target_id)
+        if instance is None or instance.terminated:
+            tx.delete(target)
+            return SETTLED
+    if target.draining_until:
+        if (left := (target.draining_until - now()).total_seconds()) > 0:
+            return Outcome(again_in=left)
+        tx.delete(target)
+    return SETTLED

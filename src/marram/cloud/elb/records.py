@@ -18,9 +18,12 @@ BalancerType = Literal["application", "network"]
 Scheme = Literal["internet-facing", "internal"]
 Protocol = Literal["HTTP", "HTTPS", "TCP", "TLS", "UDP", "TCP_UDP"]
 ProtocolVersion = Literal["HTTP1", "HTTP2", "GRPC"]
+CheckProtocol = Literal["HTTP", "HTTPS", "TCP"]
 TargetType = Literal["instance", "ip"]
 
 HTTP_PROTOCOLS = ("HTTP", "HTTPS")
+SECURE_PROTOCOLS = ("HTTPS", "TLS")
+UDP_PROTOCOLS = ("UDP", "TCP_UDP")
 
 
 def new_elb_id() -> str:
@@ -241,7 +244,7 @@ class Rule(Record, frozen=True, kw_only=True):
 
 
 class HealthCheck(msgspec.Struct, frozen=True, kw_only=True):
-    protocol: Literal["HTTP", "HTTPS", "TCP"]
+    protocol: CheckProtocol
     port: int | None = None
     """None for the port on which each target takes traffic."""
     path: str | None = None
@@ -307,3 +310,7 @@ class Target(Record, frozen=True, kw_only=True):
     """`all` for an address outside the VPC."""
     draining_until: datetime | None = None
     """Once set, it takes nothing new. At that time the record goes."""
+
+    @property
+    def is_instance(self) -> bool:
+        return self.target_id != self.address

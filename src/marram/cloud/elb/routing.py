@@ -50,12 +50,18 @@ def targets_of(tx: Transaction, group: TargetGroup) -> list[Target]:
 
 
 def in_enabled_zone(balancer: LoadBalancer, target: Target) -> bool:
+    if balancer.type == "application" and len(balancer.attachments) == 1:
+        return True  # AWS allows no such load balancer. Here it serves the whole VPC.
     return target.zone in (ANY_ZONE, *(each.zone for each in balancer.attachments))
+
+
+def is_own_address(balancer: LoadBalancer, target: Target) -> bool:
+    return any(target.address == each.address for each in balancer.attachments)
 
 
 def is_switched_off(tx: Transaction, target: Target) -> bool:
     """Whether it is an instance that is stopped or terminated, or on its way there."""
-    if target.target_id == target.address:
+    if not target.is_instance:
         return False
     instance = tx.get(Instance, target.target_id)
     return instance is None or instance_state(tx, instance) not in ("pending", "running")
@@ -66,5 +72,7 @@ def targets_in_use(tx: Transaction, balancer: LoadBalancer, group: TargetGroup) 
     return [
         target
         for target in targets_of(tx, group)
-        if in_enabled_zone(balancer, target) and not is_switched_off(tx, target)
+        if in_enabled_zone(balancer, target)
+        and not is_own_address(balancer, target)
+        and not is_switched_off(tx, target)
     ]
