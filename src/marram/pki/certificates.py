@@ -1,4 +1,4 @@
-"""Certificate authorities and their certificates. Keys are ECDSA P-256, which are quick to make."""
+"""Certificate authorities and their certificates. Marram's own keys are P-256, quick to make."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,15 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Network
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 AUTHORITY_LIFETIME = timedelta(days=3650)
 CERTIFICATE_LIFETIME = timedelta(days=365)
 CLOCK_SKEW = timedelta(minutes=5)
+
+PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Subject:
 
 
 def new_key() -> str:
-    return _key_pem(ec.generate_private_key(ec.SECP256R1()))
+    return key_pem(ec.generate_private_key(ec.SECP256R1()))
 
 
 def new_authority(name: str, only_domains: Sequence[str] = ()) -> Identity:
@@ -52,12 +55,18 @@ def new_authority(name: str, only_domains: Sequence[str] = ()) -> Identity:
         addresses = [x509.IPAddress(IPv4Network("0.0.0.0/0")), x509.IPAddress(IPv6Network("::/0"))]
         constraints = x509.NameConstraints([x509.DNSName(d) for d in only_domains], addresses)
         builder = builder.add_extension(constraints, critical=True)
-    return Identity(_signed(builder, key), _key_pem(key))
+    return Identity(_signed(builder, key), key_pem(key))
 
 
 def issue(authority: Identity, subject: Subject) -> Identity:
     key = ec.generate_private_key(ec.SECP256R1())
-    return Identity(_certify(authority, subject, key.public_key()), _key_pem(key))
+    return Identity(_certify(authority, subject, key.public_key()), key_pem(key))
+
+
+def issue_for_site(authority: Identity, names: Sequence[str], key: PrivateKey) -> Identity:
+    """A certificate that is good for a server, and that lets nobody in anywhere as a client."""
+    subject = Subject(names[0], dns_names=tuple(names))
+    return Identity(_certify(authority, subject, key.public_key(), client=False), key_pem(key))
 
 
 def sign_request(authority: Identity, subject: Subject, request_pem: str) -> str:
@@ -72,17 +81,18 @@ def sign_request(authority: Identity, subject: Subject, request_pem: str) -> str
     return _certify(authority, subject, key)
 
 
-def _certify(authority: Identity, subject: Subject, key: ec.EllipticCurvePublicKey) -> str:
+def _certify(authority: Identity, subject: Subject, key: PublicKey, client: bool = True) -> str:
     signer = serialization.load_pem_private_key(authority.key.encode(), None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     issuer = x509.load_pem_x509_certificate(authority.certificate.encode()).subject
     names: list[x509.GeneralName] = [x509.DNSName(name) for name in subject.dns_names]
     names += [x509.IPAddress(IPv4Address(address)) for address in subject.addresses]
-    purposes = [ExtendedKeyUsageOID.CLIENT_AUTH]
+    purposes = [ExtendedKeyUsageOID.CLIENT_AUTH] if client else []
+    usage = _key_usage(signs_certificates=False, enciphers=isinstance(key, rsa.RSAPublicKey))
     builder = (
         _builder(_name(subject.name, subject.groups), issuer, key, CERTIFICATE_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(_key_usage(signs_certificates=False), critical=True)
+        .add_extension(usage, critical=True)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
         )
@@ -94,7 +104,7 @@ def _certify(authority: Identity, subject: Subject, key: ec.EllipticCurvePublicK
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta
+    subject: x509.Name, issuer: x509.Name, key: PublicKey, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
@@ -107,11 +117,11 @@ def _name(common_name: str, groups: Iterable[str] = ()) -> x509.Name:
     return x509.Name([*organizations, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def _key_usage(*, signs_certificates: bool) -> x509.KeyUsage:
+def _key_usage(*, signs_certificates: bool, enciphers: bool = False) -> x509.KeyUsage:
     return x509.KeyUsage(
         digital_signature=True,
         content_commitment=False,
-        key_encipherment=False,
+        key_encipherment=enciphers,
         data_encipherment=False,
         key_agreement=False,
         key_cert_sign=signs_certificates,
@@ -125,7 +135,7 @@ def _signed(builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -
     return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
 
-def _key_pem(key: ec.EllipticCurvePrivateKey) -> str:
+def key_pem(key: PrivateKey) -> str:
     return key.private_bytes(
         serialization.Encoding.PEM,
         serialization.PrivateFormat.TraditionalOpenSSL,

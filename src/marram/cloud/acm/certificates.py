@@ -13,7 +13,10 @@ class Certificate(Record, frozen=True, kw_only=True):
     secret = True
 
     names: tuple[str, ...]
-    """The DNS names that it is for, in lower case, with its main name first."""
+    """The DNS names that it is for, in lower case, with its main name first.
+
+    They hold only letters, digits, `-`, `_`, `.` and a leading `*`. An imported one may have none.
+    """
     certificate: str
     chain: str
     """The issuers, nearest first. It is empty for one that was imported without them."""
@@ -23,6 +26,9 @@ class Certificate(Record, frozen=True, kw_only=True):
     imported: datetime | None = None
     """When it was last imported, or None if it was requested."""
     renewed: datetime | None = None
+    authority_key: str | None = None
+    """The key of `chain`, if that is an authority made for this certificate alone."""
+    idempotency_token: str | None = None
     validation_method: str | None = None
     validation_domains: dict[str, str] = {}
     transparency_logging: str = "DISABLED"
@@ -34,6 +40,6 @@ class Certificate(Record, frozen=True, kw_only=True):
 
 def find_certificate(tx: Transaction, account: str, region: str, arn: str) -> Certificate | None:
     found = tx.get(Certificate, arn.rpartition("/")[2])
-    if found is None or (found.account, found.region, found.arn) != (account, region, arn):
+    if found is None or found.deleting:
         return None
-    return found
+    return found if (found.account, found.region, found.arn) == (account, region, arn) else None

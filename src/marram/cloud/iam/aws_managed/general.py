@@ -45,6 +45,7 @@ POLICIES = [
         "ViewOnlyAccess",
         "List resources and see their settings, but not their data.",
         allow(
+            acm="ListCertificates",
             autoscaling="Describe*",
             ec2="""
                 DescribeAccountAttributes DescribeAddresses DescribeAvailabilityZones DescribeImage*
@@ -109,6 +110,30 @@ POLICIES = [
             elasticloadbalancing="*",
         ),
         linked_roles_for("elasticloadbalancing"),
+    ),
+    policy(
+        "ElasticLoadBalancingReadOnly",
+        "Read everything in load balancing.",
+        allow(
+            ec2="DescribeClassicLinkInstances DescribeInstances DescribeSecurityGroups",
+            elasticloadbalancing="Describe* Get*",
+        ),
+    ),
+    policy(
+        "AWSCertificateManagerReadOnly",
+        "Read every certificate.",
+        allow(
+            acm="""
+                DescribeCertificate GetAccountConfiguration GetCertificate ListCertificates
+                ListTagsForCertificate SearchCertificates
+            """
+        ),
+    ),
+    policy(
+        "AWSCertificateManagerFullAccess",
+        "Do anything in ACM.",
+        allow(acm="*"),
+        linked_roles_for("acm"),
     ),
     policy("AmazonS3ReadOnlyAccess", "Read every bucket.", allow(s3=READ)),
     policy("AmazonS3FullAccess", "Do anything in S3.", allow(s3="*")),

@@ -1,5 +1,7 @@
 """For what runs on nodes: drivers, agents and the pulling of images."""
 
+from typing import Any
+
 from marram.cloud.iam.aws_managed.writing import PULL, allow, linked_roles_for, policy, tagging_on
 
 READ_IMAGES = f"""
@@ -11,8 +13,21 @@ WRITE_TRACES = """
     GetSamplingRules GetSamplingStatisticSummaries GetSamplingTargets PutTelemetryRecords
     PutTraceSegments
 """
-EBS_MARKS = ("ebs.csi.aws.com/cluster", "CSIVolumeName", "CSIVolumeSnapshotName")
+INSTANCES, SNAPSHOTS, VOLUMES = (
+    f"arn:aws:ec2:*:*:{kind}/*" for kind in ("instance", "snapshot", "volume")
+)
+VOLUME_MARKS = {"ebs.csi.aws.com/cluster": "true", "CSIVolumeName": "*"}
+SNAPSHOT_MARKS = {"ebs.csi.aws.com/cluster": "true", "CSIVolumeSnapshotName": "*"}
 EFS_MARK = "efs.csi.aws.com/cluster"
+
+
+def _if_marked(action: str, on: str, tags: str, marks: dict[str, str]) -> list[dict[str, Any]]:
+    """Any one of the marks is enough."""
+    return [
+        allow(ec2=action, on=on, when={"StringLike": {f"{tags}/{key}": value}})
+        for key, value in marks.items()
+    ]
+
 
 POLICIES = [
     policy(
@@ -48,24 +63,22 @@ POLICIES = [
         "For the EBS CSI driver: attach volumes, and make and delete those that bear its tags.",
         allow(
             ec2="""
-                AttachVolume CreateSnapshot DescribeAvailabilityZones DescribeInstances
-                DescribeSnapshots DescribeTags DescribeVolumeStatus DescribeVolumes
-                DescribeVolumesModifications DetachVolume EnableFastSnapshotRestores ModifyVolume
+                DescribeAvailabilityZones DescribeInstanceTypes DescribeInstances DescribeSnapshots
+                DescribeTags DescribeVolumeStatus DescribeVolumes DescribeVolumesModifications
             """
         ),
-        tagging_on("CreateSnapshot CreateVolume"),
-        allow(ec2="DeleteTags", on="arn:aws:ec2:*:*:volume/*"),
-        allow(ec2="CreateVolume DeleteTags", on="arn:aws:ec2:*:*:snapshot/*"),
-        *(
-            allow(ec2="CreateVolume", when={"Null": {f"aws:RequestTag/{key}": "false"}})
-            for key in EBS_MARKS
-        ),
-        *(
-            allow(
-                ec2="DeleteSnapshot DeleteVolume",
-                when={"Null": {f"aws:ResourceTag/{key}": "false"}},
-            )
-            for key in (*EBS_MARKS, "kubernetes.io/created-for/pvc/name")
+        allow(ec2="AttachVolume DetachVolume", on=INSTANCES),
+        allow(ec2="AttachVolume CreateSnapshot DeleteTags DetachVolume ModifyVolume", on=VOLUMES),
+        allow(ec2="CreateVolume DeleteTags EnableFastSnapshotRestores", on=SNAPSHOTS),
+        tagging_on("CreateSnapshot CreateVolume") | {"Resource": [SNAPSHOTS, VOLUMES]},
+        *_if_marked("CreateVolume", VOLUMES, "aws:RequestTag", VOLUME_MARKS),
+        *_if_marked("CreateSnapshot", SNAPSHOTS, "aws:RequestTag", SNAPSHOT_MARKS),
+        *_if_marked("DeleteSnapshot", SNAPSHOTS, "ec2:ResourceTag", SNAPSHOT_MARKS),
+        *_if_marked(
+            "DeleteVolume",
+            VOLUMES,
+            "ec2:ResourceTag",
+            VOLUME_MARKS | {"kubernetes.io/created-for/pvc/name": "*"},
         ),
         path="/service-role/",
     ),

@@ -1,0 +1,73 @@
+"""Certificates, described and listed. No operation gives out a private key."""
+
+from marram.api.acm.lookup import certificate_named, on_certificate
+from marram.api.acm.shapes import detail_shape, summary_shape
+from marram.api.operation import Call, Shape, any_resource, operation
+from marram.cloud.acm.certificates import Certificate
+from marram.wire.errors import AwsError
+
+POSITION = "(position)"
+"""Orders the pages. It is not in the model, so it is not sent."""
+
+
+@operation("acm", "DescribeCertificate", access=on_certificate, honours=["CertificateArn"])
+def describe_certificate(call: Call, request: Shape) -> Shape:
+    return {"Certificate": detail_shape(call.tx, certificate_named(call, request))}
+
+
+@operation("acm", "GetCertificate", access=on_certificate, honours=["CertificateArn"])
+def get_certificate(call: Call, request: Shape) -> Shape:
+    certificate = certificate_named(call, request)
+    return {"Certificate": certificate.certificate, "CertificateChain": certificate.chain or None}
+
+
+@operation(
+    "acm",
+    "ListCertificates",
+    access=any_resource,
+    honours=[
+        "CertificateStatuses",
+        "CertificateKeyPairOrigins",
+        "Includes.keyTypes",
+        "Includes.keyUsage",
+        "Includes.extendedKeyUsage",
+        "Includes.exportOption",
+        "SortBy",
+        "SortOrder",
+    ],
+    page_key=lambda summary: summary[POSITION],
+)
+def list_certificates(call: Call, request: Shape) -> Shape:
+    if ("SortBy" in request) != ("SortOrder" in request):
+        raise AwsError("InvalidArgsException", "SortBy and SortOrder must be given together.")
+    key_types = request.get("Includes", {}).get("keyTypes")
+    summaries = (
+        summary_shape(call.tx, each) | {POSITION: _position(each, request)}
+        for each in call.tx.all(
+            Certificate, account=call.account, region=call.region, deleting=False
+        )
+        if (each.key_algorithm in key_types if key_types else _listed_by_default(each))
+    )
+    return {"CertificateSummaryList": [each for each in summaries if _fits(each, request)]}
+
+
+def _listed_by_default(certificate: Certificate) -> bool:
+    return certificate.key_algorithm == "RSA_2048" and bool(certificate.names)
+
+
+def _fits(summary: Shape, request: Shape) -> bool:
+    includes = request.get("Includes", {})
+    tests = [
+        (request.get("CertificateStatuses"), [summary["Status"]]),
+        (request.get("CertificateKeyPairOrigins"), [summary["CertificateKeyPairOrigin"]]),
+        (includes.get("keyUsage"), [*summary["KeyUsages"], "ANY"]),
+        (includes.get("extendedKeyUsage"), [*summary["ExtendedKeyUsages"], "ANY"]),
+        ([includes.get("exportOption", "DISABLED")], [summary["ExportOption"]]),
+    ]
+    return all(not wanted or set(wanted) & set(has) for wanted, has in tests)
+
+
+def _position(certificate: Certificate, request: Shape) -> str:
+    moment = round(certificate.created.timestamp() * 1e6)
+    backwards = request.get("SortOrder") == "DESCENDING"
+    return f"{10**18 - moment if backwards else moment:019}{certificate.id}"

@@ -1,0 +1,113 @@
+"""Requested certificates."""
+
+import ssl
+from datetime import timedelta
+
+import pytest
+from cryptography import x509
+
+from marram.cloud.acm.issuing import certificate_renewal
+from marram.pki import certificates
+from marram.pki.certificates import Identity, Subject, issue
+from tests.support.certificates import made, shake_hands
+from tests.support.cloud import refused
+from tests.support.waiting import until
+
+DOMAIN = "test.marram.internal"
+
+
+def requested(acm, name, **more):
+    request = {"DomainName": name, "KeyAlgorithm": "EC_prime256v1"} | more
+    return acm.request_certificate(**request)["CertificateArn"]
+
+
+def test_names_in_the_domain_verify_with_marrams_authority(acm, cloud, describe, served, tmp_path):
+    names = [f"*.us-east-1.elb.{DOMAIN}", f"shop.{DOMAIN}"]
+    answer = acm.request_certificate(DomainName=names[0], SubjectAlternativeNames=names[::-1])
+    arn = answer["CertificateArn"]
+    detail = describe(arn)
+    assert (detail["Status"], detail["Type"]) == ("ISSUED", "AMAZON_ISSUED")
+    assert (detail["SubjectAlternativeNames"], detail["KeyAlgorithm"]) == (names, "RSA-2048")
+    purposes = [each["Name"] for each in detail["ExtendedKeyUsages"]]
+    assert purposes == ["TLS_WEB_SERVER_AUTHENTICATION"]
+    (summary,) = acm.list_certificates(CertificateStatuses=["ISSUED"])["CertificateSummaryList"]
+    assert (summary["CertificateArn"], summary["DomainName"]) == (arn, names[0])
+    for name in (f"web-1.us-east-1.elb.{DOMAIN}", names[1]):
+        shake_hands(tmp_path, served(arn), cloud.ca_bundle.read_text(), name)
+
+
+def test_other_names_get_an_authority_that_is_good_for_no_more(acm, stored, served, tmp_path):
+    arn = requested(acm, "Shop.example.com", SubjectAlternativeNames=["*.example.org"])
+    chain = acm.get_certificate(CertificateArn=arn)["CertificateChain"]
+    for name in ("shop.example.com", "a.example.org"):
+        shake_hands(tmp_path, served(arn), chain, name)
+    name = "bank.example.com"
+    other = issue(Identity(chain, stored(arn).authority_key), Subject(name, dns_names=(name,)))
+    with pytest.raises(ssl.SSLCertVerificationError, match="permitted subtree"):
+        shake_hands(tmp_path, other.certificate + other.key, chain, name)
+
+
+def test_nobody_gets_marrams_own_names(acm, cloud):
+    before = cloud.records()
+    own = ["*", "API", "oidc", "*.us-east-1.eks", "abc.eu-west-1.eks", "*.dkr.ecr.us-east-1"]
+    for name in (*(f"{each}.{DOMAIN}" for each in own), "sts.amazonaws.com", "*.api.aws"):
+        with refused("InvalidParameterException", f"'{name.lower()}' is or covers"):
+            requested(acm, name)
+        with refused("InvalidParameterException", "Marram's own"):
+            requested(acm, "shop.example.com", SubjectAlternativeNames=[name])
+    assert cloud.records() == before
+
+
+def test_validation_reads_back_as_terraform_expects(acm, describe):
+    options = {"CertificateTransparencyLoggingPreference": "DISABLED", "Export": "DISABLED"}
+    more = {"SubjectAlternativeNames": ["*.example.com"], "ValidationMethod": "DNS"}
+    arn = requested(acm, "example.com", **more)
+    apex, wildcard = describe(arn)["DomainValidationOptions"]
+    assert (apex["ValidationMethod"], apex["ValidationStatus"]) == ("DNS", "SUCCESS")
+    assert apex["ResourceRecord"] == wildcard["ResourceRecord"]
+    assert apex["ResourceRecord"]["Name"].endswith(".example.com.")
+    assert describe(arn)["Options"] != options
+    acm.update_certificate_options(CertificateArn=arn, Options=options)
+    assert describe(arn)["Options"] == options
+
+
+def test_a_retry_gets_the_same_certificate(acm):
+    arn = requested(acm, "a.example.com", IdempotencyToken="t")
+    assert requested(acm, "a.example.com", IdempotencyToken="t") == arn
+    assert requested(acm, "b.example.com", IdempotencyToken="t") != arn
+    assert requested(acm, "a.example.com") != arn
+
+
+def test_bad_requests_are_refused(acm):
+    elsewhere = [{"DomainName": "a.example.com", "ValidationDomain": "example.org"}]
+    authority = "arn:aws:acm-pca:us-east-1:123456789012:certificate-authority/1"
+    for more, code, cause in [
+        ({"DomainName": "a b.example.com"}, "Validation", "DomainName"),
+        ({"DomainName": "a" * 60 + ".example.com"}, "InvalidDomainValidationOptions", "64"),
+        ({"DomainValidationOptions": elsewhere}, "InvalidDomainValidationOptions", "example.org"),
+        ({"KeyAlgorithm": "RSA_4096"}, "Validation", "RSA_4096"),
+        ({"Options": {"Export": "ENABLED"}}, "Validation", "Options.Export"),
+        ({"CertificateAuthorityArn": authority}, "Validation", "CertificateAuthorityArn"),
+    ]:
+        with refused(f"{code}Exception", cause):
+            requested(acm, "a.example.com", **more)
+    with refused("ValidationException", "was requested"):
+        acm.import_certificate(CertificateArn=requested(acm, "a.io"), **made("a.io").request)
+
+
+def test_it_renews_itself_under_the_same_authority(
+    acm, cloud, describe, stored, served, monkeypatch, tmp_path
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(certificates, "CERTIFICATE_LIFETIME", timedelta(days=59))
+        arn = requested(acm, "shop.example.com")
+    old, young = stored(arn), stored(requested(acm, "young.example.com"))
+    cloud.start([certificate_renewal(cloud.database)])
+    assert until(lambda: describe(arn).get("RenewalSummary"))["RenewalStatus"] == "SUCCESS"
+    first = x509.load_pem_x509_certificate(old.certificate.encode())
+    assert describe(arn)["NotAfter"] > first.not_valid_after_utc + timedelta(days=300)
+    assert stored(arn).private_key != old.private_key
+    shake_hands(tmp_path, served(arn), old.chain, "shop.example.com")
+    assert stored(young.arn) == young
+    acm.renew_certificate(CertificateArn=young.arn)
+    assert stored(young.arn).certificate != young.certificate
