@@ -1,4 +1,4 @@
-"""Reads a certificate, its key and its chain as users save them, or says why TLS could not use them.
+"""Reads a certificate, its key and its chain as users save them, or says why they are no use.
 
 Text round the PEM blocks, indentation and either kind of line end are ignored, one file may hold
 all three, and the chain may be in any order.
@@ -68,7 +68,9 @@ def _blocks(what: str, data: bytes) -> Iterator[tuple[str, str]]:
     """The label and the body of each."""
     # Windows PowerShell's `>` writes UTF-16.
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    parts = _BEGIN.split(data.decode("utf-16" if wide else "ascii", "replace"), 4 * MAX_CERTIFICATES)
+    parts = _BEGIN.split(
+        data.decode("utf-16" if wide else "ascii", "replace"), 4 * MAX_CERTIFICATES
+    )
     for label, rest in zip(parts[1::2], parts[2::2], strict=True):
         body, end, _ = rest.partition(f"-----END {label}-----")
         if not end:

@@ -11,7 +11,7 @@ from marram.pki import certificates
 from marram.pki.certificates import Identity, Subject, issue
 from tests.support.certificates import made, shake_hands
 from tests.support.cloud import refused
-from tests.support.waiting import until
+from tests.support.installation import until
 
 DOMAIN = "test.marram.internal"
 

@@ -6,8 +6,14 @@ from marram.api.operation import Call, Shape, any_resource, operation
 from marram.cloud.acm.certificates import Certificate
 from marram.wire.errors import AwsError
 
-POSITION = "(position)"
-"""Orders the pages. It is not in the model, so it is not sent."""
+
+class _Summary(Shape):
+    """With its place among the pages, which depends on the request."""
+
+    def __init__(self, call: Call, certificate: Certificate, *, newest_first: bool) -> None:
+        super().__init__(summary_shape(call.tx, certificate))
+        moment = round(certificate.created.timestamp() * 1e6)
+        self.position = f"{10**18 - moment if newest_first else moment:019}{certificate.id}"
 
 
 @operation("acm", "DescribeCertificate", access=on_certificate, honours=["CertificateArn"])
@@ -35,14 +41,14 @@ def get_certificate(call: Call, request: Shape) -> Shape:
         "SortBy",
         "SortOrder",
     ],
-    page_key=lambda summary: summary[POSITION],
+    page_key=lambda summary: summary.position,
 )
 def list_certificates(call: Call, request: Shape) -> Shape:
     if ("SortBy" in request) != ("SortOrder" in request):
         raise AwsError("InvalidArgsException", "SortBy and SortOrder must be given together.")
     key_types = request.get("Includes", {}).get("keyTypes")
     summaries = (
-        summary_shape(call.tx, each) | {POSITION: _position(each, request)}
+        _Summary(call, each, newest_first=request.get("SortOrder") == "DESCENDING")
         for each in call.tx.all(
             Certificate, account=call.account, region=call.region, deleting=False
         )
@@ -65,9 +71,3 @@ def _fits(summary: Shape, request: Shape) -> bool:
         ([includes.get("exportOption", "DISABLED")], [summary["ExportOption"]]),
     ]
     return all(not wanted or set(wanted) & set(has) for wanted, has in tests)
-
-
-def _position(certificate: Certificate, request: Shape) -> str:
-    moment = round(certificate.created.timestamp() * 1e6)
-    backwards = request.get("SortOrder") == "DESCENDING"
-    return f"{10**18 - moment if backwards else moment:019}{certificate.id}"
