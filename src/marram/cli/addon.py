@@ -2,15 +2,20 @@
 
 import base64
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from marram.cli.admin import call_admin
 from marram.cli.setup import ensure_helm
 from marram.cli.terminal import print_json, print_table
 from marram.cloud.eks.addon_charts import MAX_ARCHIVE_BYTES
+from marram.cloud.eks.addon_upstream import UPSTREAM
 from marram.daemon.errors import UserError
-from marram.daemon.settings import load_settings
+from marram.daemon.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from marram.kube.helm import Helm
 
 addon = App(name="addon", help="The add-ons that clusters can be given.")
 
@@ -28,23 +33,50 @@ def register(chart: Path, /, *, name: str | None = None, namespace: str | None =
     namespace
         Where it runs unless CreateAddon says otherwise. The default is its name.
     """
-    from marram.kube.helm import Helm, HelmError
-
     settings = load_settings()
-    helm = Helm(ensure_helm(settings))
-    try:
-        archive = helm.package(chart) if chart.is_dir() else _read(chart)
-    except HelmError as error:
-        raise UserError(f"Helm cannot package {chart}: {error}") from None
-    if len(archive) > MAX_ARCHIVE_BYTES:
-        raise UserError(f"{chart} is over {MAX_ARCHIVE_BYTES // 1024} KiB when packaged.")
-    encoded = base64.b64encode(archive).decode()
-    made = call_admin(
-        settings.home, "RegisterAddon", archive=encoded, name=name, namespace=namespace
-    )
-    print(f"{made['name']} {made['version']} is on offer to `aws eks create-addon`.")
-    if made["complaint"]:
-        print(f"It needs configuration values: {made['complaint']}")
+    _offer(settings, _local(_helm(settings), chart), name=name, namespace=namespace)
+
+
+@addon.command
+def fetch(
+    name: str,
+    /,
+    *,
+    source: Annotated[str | None, Parameter(name="--from")] = None,
+    chart_version: str | None = None,
+) -> None:
+    """Offer the upstream chart of a built-in add-on, as another version of it.
+
+    Parameters
+    ----------
+    name
+        aws-load-balancer-controller or aws-ebs-csi-driver.
+    source
+        A mirror (https:// or oci://), or the chart's .tgz or folder. The default is the chart's own
+        repository.
+    chart_version
+        The default is the one that Marram's values were written for.
+    """
+    from marram.kube.helm import HelmError
+
+    if name not in UPSTREAM:
+        raise UserError(
+            f"Marram knows the upstream charts of {' and '.join(UPSTREAM)}, and not of {name!r}. "
+            "For another chart, use `helm pull` and `marram addon register`."
+        )
+    settings, upstream = load_settings(), UPSTREAM[name]
+    helm, source = _helm(settings), source or upstream.repository
+    if not source.startswith(("http://", "https://", "oci://")):
+        if chart_version:
+            raise UserError(f"{source} is one chart, so --chart-version has nothing to choose.")
+        archive = _local(helm, Path(source))
+    else:
+        try:
+            archive = helm.pull(source, name, chart_version or upstream.chart_version)
+        except HelmError as error:
+            advice = "With no way to it, name a mirror or a file with --from."
+            raise UserError(f"Helm cannot pull {name}: {error}\n{advice}") from None
+    _offer(settings, archive, name=name, upstream=True)
 
 
 @addon.command
@@ -65,6 +97,29 @@ def list_addons(*, json: bool = False) -> None:
     print_table([[*map(str.upper, columns), "KUBERNETES"], *rows])
 
 
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(MAX_ARCHIVE_BYTES + 1)
+def _helm(settings: Settings) -> "Helm":
+    from marram.kube.helm import Helm
+
+    return Helm(ensure_helm(settings))
+
+
+def _local(helm: "Helm", chart: Path) -> bytes:
+    from marram.kube.helm import HelmError
+
+    if not chart.is_dir():
+        with chart.open("rb") as file:
+            return file.read(MAX_ARCHIVE_BYTES + 1)
+    try:
+        return helm.package(chart)
+    except HelmError as error:
+        raise UserError(f"Helm cannot package {chart}: {error}") from None
+
+
+def _offer(settings: Settings, archive: bytes, **members: object) -> None:
+    if len(archive) > MAX_ARCHIVE_BYTES:
+        raise UserError(f"The chart is over {MAX_ARCHIVE_BYTES // 1024} KiB when packaged.")
+    encoded = base64.b64encode(archive).decode()
+    made = call_admin(settings.home, "RegisterAddon", archive=encoded, **members)
+    print(f"{made['name']} {made['version']} is on offer to `aws eks create-addon`.")
+    if made["complaint"]:
+        print(f"It needs configuration values: {made['complaint']}")

@@ -1,7 +1,7 @@
 """Puts an add-on's objects into its cluster, each after those that it needs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -50,14 +50,34 @@ def lasting_paths(objects: Objects) -> list[str]:
     ]
 
 
-async def rehearse(client: "KubeClient", objects: Objects, resolution: Resolution) -> None:
+def is_webhook(path: str) -> bool:
+    return path.startswith("/apis/admissionregistration.k8s.io/") and "webhookconfig" in path
+
+
+async def rehearse(
+    client: "KubeClient", objects: Objects, resolution: Resolution, outgoing: Collection[str] = ()
+) -> None:
     """Raises the Refusal that `apply` would meet, with nothing changed."""
     own_groups = {each["spec"]["group"] for each in objects.values() if each["kind"] == DEFINITION}
 
-    async def attempt(path: str, object: Object) -> None:
+    async def try_out(path: str, object: Object) -> None:
         try:
             await _apply(client, path, object, resolution, dry_run=True)
         except KubeError as error:
+            if error.status != 422 or path not in outgoing:
+                raise
+            # It will be made anew, which can be tried only under another name.
+            metadata = object["metadata"] | {"name": f"{object['metadata']['name']}-new"}
+            await client.apply_at(
+                f"{path}-new", object | {"metadata": metadata}, force=False, dry_run=True
+            )
+
+    async def attempt(path: str, object: Object) -> None:
+        try:
+            await try_out(path, object)
+        except KubeError as error:
+            if any(map(is_webhook, outgoing)) and "failed calling webhook" in str(error):
+                return
             # Its namespace, or the definition that it must fit, may be yet to come.
             custom = object["apiVersion"].partition("/")[0] in own_groups
             if error.status == 409 or not (custom or error.status == 404):
@@ -66,8 +86,27 @@ async def rehearse(client: "KubeClient", objects: Objects, resolution: Resolutio
     await _in_stages(objects, attempt)
 
 
-async def apply(client: "KubeClient", objects: Objects, resolution: Resolution) -> None:
-    await _in_stages(objects, lambda path, object: _apply(client, path, object, resolution))
+async def apply(
+    client: "KubeClient", objects: Objects, resolution: Resolution, outgoing: Collection[str] = ()
+) -> None:
+    """`outgoing` has the paths of another program's objects, which these take over from.
+
+    Its webhooks go first, since its pods may not answer them. An object of its that cannot be
+    changed to fit, such as a Deployment with another selector, is made anew.
+    """
+
+    async def put(path: str, object: Object) -> None:
+        try:
+            await _apply(client, path, object, resolution)
+        except KubeError as error:
+            if error.status != 422 or path not in outgoing:
+                raise
+            await client.remove_at(path)
+            await _apply(client, path, object, resolution)
+
+    for path in filter(is_webhook, outgoing):
+        await client.remove_at(path)
+    await _in_stages(objects, put)
 
 
 def refusal_in(error: KubeError) -> Refusal | None:

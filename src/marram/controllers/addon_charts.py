@@ -11,7 +11,7 @@ import msgspec
 
 from marram.cloud.database import Database
 from marram.cloud.eks.addon_catalogue import Chart
-from marram.cloud.eks.addon_values import cluster_facts
+from marram.cloud.eks.addon_values import chart_values
 from marram.cloud.eks.addons import Addon, Rendering
 from marram.cloud.eks.records import Cluster
 from marram.cloud.transaction import Transaction
@@ -114,7 +114,7 @@ async def _render(
     from marram.kube.helm import Helm, HelmError
 
     groups = (await client.get("/apis"))["groups"]
-    facts = cluster_facts(chart.defaults, cluster.name, cluster.region, cluster.vpc_id)
+    own = addon.settings.values
     try:
         return await asyncio.to_thread(
             Helm(helm_program(cache)).render,
@@ -122,7 +122,7 @@ async def _render(
             release=addon.name,
             namespace=addon.namespace,
             kubernetes=RELEASES[cluster.version].version,
-            values=facts | addon.settings.values,
+            values=chart_values(chart, cluster.name, cluster.region, cluster.vpc_id, own),
             api_versions=[each["groupVersion"] for group in groups for each in group["versions"]],
         )
     except ImageError as error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from marram.cloud.ec2.records import NetworkInterface
+from marram.cloud.eks.addon_catalogue import built_in_offer
 from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.pod_identity import ROLE_ANNOTATION, PodIdentityAssociation
 from marram.cloud.eks.records import Cluster
@@ -62,14 +63,18 @@ def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects
 def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
     """Gives the service accounts their role, and has pods replaced when what they read changes."""
     role = addon.settings.role_arn
-    if role and not any(each["kind"] == "ServiceAccount" for each in objects.values()):
+    accounts = [each for each in objects.values() if each["kind"] == "ServiceAccount"]
+    if offer := built_in_offer(addon.name):
+        known = [each for each in accounts if each["metadata"]["name"] == offer.service_account]
+        accounts = known or accounts
+    if role and not accounts:
         message = f"{addon.name} makes no ServiceAccount to give the serviceAccountRoleArn to."
         raise Refusal("ConfigurationConflict", message)
     owned = tx.all(PodIdentityAssociation, owner=addon.key, deleting=False)
     files = [each for each in objects.values() if each["kind"] in ("ConfigMap", "Secret")]
     inputs = digest([role, [(each.service_account, each.role_arn) for each in owned], files])
     for object in objects.values():
-        if object["kind"] == "ServiceAccount" and role:
+        if role and object in accounts:
             _annotate(object, {ROLE_ANNOTATION: role})
         elif object["kind"] in WORKLOADS and (role or owned or files):
             _annotate(object["spec"]["template"], {INPUTS_ANNOTATION: inputs[:16]})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
+from marram.cloud.eks.addon_upstream import UPSTREAM
 from marram.cloud.eks.addons import Addon, status_of
 from marram.cloud.eks.records import Cluster, Issue
 from marram.cloud.eks.updates import end_update, updates_in_progress
@@ -20,6 +21,7 @@ from marram.controllers.addon_apply import (
     Objects,
     Refusal,
     apply,
+    is_webhook,
     lasting_paths,
     refusal_in,
     rehearse,
@@ -104,20 +106,28 @@ class _Pass:
     async def _install(self, objects: Objects, *, requested: bool) -> None:
         # Only a request may overrule what someone has set by hand, or fail over it.
         resolution = self._addon.resolution if requested else "PRESERVE"
+        outgoing = self._status.paths if requested and self._changes_program() else ()
         if requested:
-            await rehearse(self._client, objects, resolution)
+            await rehearse(self._client, objects, resolution, outgoing)
         lasting = lasting_paths(objects)
         paths = tuple(path for path in objects if path not in lasting)
         dropped = tuple(path for path in self._status.paths if path not in objects)
         await self._note(paths=paths + dropped)
-        await apply(self._client, objects, resolution)
+        await apply(self._client, objects, resolution, outgoing)
         for path in dropped:
             await self._client.remove_at(path)
         await self._database.transact(lambda tx: _accept(tx, self._addon, digest(objects), paths))
 
+    def _changes_program(self) -> bool:
+        """Whether it moves between its built-in version and an upstream one, or failed to."""
+        addon = self._addon
+        if addon.name not in UPSTREAM or addon.fallback is None:
+            return False
+        return addon.fallback.version != addon.version or self._status.state == "UPDATE_FAILED"
+
     async def _remove(self) -> Outcome:
         # Webhooks first, or they could forbid the deletion of the rest once their pods had gone.
-        for path in sorted(self._status.paths, key=lambda path: "webhookconfig" not in path):
+        for path in sorted(self._status.paths, key=is_webhook, reverse=True):
             await self._client.remove_at(path)
 
         def forget(tx: Transaction) -> None:

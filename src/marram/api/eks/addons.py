@@ -180,7 +180,7 @@ def _check_running(tx: Transaction, cluster: Cluster) -> None:
 def _namespace(offer: Offer, request: Shape) -> str:
     namespace: str = request.get("namespaceConfig", {}).get("namespace") or offer.namespace
     check_label("namespace", namespace)
-    if offer.chart is None and namespace != offer.namespace:
+    if (offer.chart is None or offer.chart.upstream) and namespace != offer.namespace:
         raise invalid_parameter(
             f"Marram does not support namespaceConfig for {offer.name}, which runs in "
             f"{offer.namespace} and not in {namespace}."

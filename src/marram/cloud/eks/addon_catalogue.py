@@ -34,6 +34,8 @@ class Chart(Record, frozen=True, kw_only=True):
     defaults: dict[str, Any]
     requires_configuration: bool
     archive: bytes
+    upstream: bool = False
+    """Whether it is another version of the built-in add-on of its name."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Offer:
     type: str
     schema: schemas.Schema
     service_account: str | None = None
-    """None for a chart, whose values may name any."""
+    """None for a chart of the operator's own, whose values may name any."""
     kubernetes: tuple[str, ...] = tuple(RELEASES)
     namespace: str = SYSTEM_NAMESPACE
     chart: Chart | None = field(default=None, repr=False)
@@ -79,7 +81,7 @@ def built_in_offers() -> tuple[Offer, ...]:
 
 
 def offers(tx: Transaction, name: str | None = None, kubernetes: str | None = None) -> list[Offer]:
-    """Each add-on's newest version comes before its others, and is its default."""
+    """Each add-on's default comes first: its built-in version, or else its newest."""
     charts = sorted(tx.all(Chart), key=lambda chart: _precedence(chart.version), reverse=True)
     return [
         offer
@@ -115,12 +117,18 @@ def check_label(what: str, text: str, limit: int = 63) -> None:
         )
 
 
+def built_in_offer(name: str) -> Offer | None:
+    return next((offer for offer in built_in_offers() if offer.name == name), None)
+
+
 def _chart_offer(chart: Chart) -> Offer:
+    twin = built_in_offer(chart.name) if chart.upstream else None
     return Offer(
         chart.name,
         chart.version,
-        "helm-chart",
+        twin.type if twin else "helm-chart",
         chart.schema,
+        twin.service_account if twin else None,
         kubernetes=chart.kubernetes,
         namespace=chart.namespace,
         chart=chart,

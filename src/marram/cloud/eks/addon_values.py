@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from marram.cloud.eks.addon_catalogue import Offer
+from marram.cloud.eks.addon_catalogue import Chart, Offer
+from marram.cloud.eks.addon_upstream import UPSTREAM
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster
 
@@ -39,7 +40,8 @@ def read_values(text: str | None) -> Values:
 
 def check_values(offer: Offer, cluster: Cluster, values: Values) -> None:
     defaults = offer.chart.defaults if offer.chart else {}
-    values = cluster_facts(defaults, cluster.name, cluster.region, cluster.vpc_id) | values
+    if offer.chart:
+        values = chart_values(offer.chart, cluster.name, cluster.region, cluster.vpc_id, values)
     if (offer.chart or values) and (fault := misfit(offer.schema, defaults, values)):
         raise invalid_parameter(
             f"configurationValues does not fit the schema of {offer.name} {offer.version}, "
@@ -66,10 +68,13 @@ def misfit(schema: Values, defaults: Values, values: Values) -> str | None:
     return f"at {error.json_path[:200]}: {error.message[:300]}" if error else None
 
 
-def cluster_facts(defaults: Values, name: str, region: str, vpc_id: str) -> Values:
-    """What a chart asks about its cluster, by declaring the value and leaving it empty."""
-    facts = {"clusterName": name, "region": region, "vpcId": vpc_id}
-    return {key: fact for key, fact in facts.items() if defaults.get(key, key) in (None, "")}
+def chart_values(chart: Chart, cluster: str, region: str, vpc_id: str, own: Values) -> Values:
+    """What Helm is given: the user's `own` values, over what the chart needs to be told."""
+    if chart.upstream:
+        return _overlay(UPSTREAM[chart.name].values(cluster, region, vpc_id), own)
+    # Any other chart asks for a fact by declaring it and leaving it empty.
+    facts = {"clusterName": cluster, "region": region, "vpcId": vpc_id}
+    return {key: facts[key] for key in facts if chart.defaults.get(key, key) in (None, "")} | own
 
 
 def _overlay(defaults: Values, values: Values) -> Values:

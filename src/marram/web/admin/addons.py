@@ -7,9 +7,16 @@ from typing import Any
 
 import msgspec
 
-from marram.cloud.eks.addon_catalogue import Chart, built_in_offers, check_label, offers
+from marram.cloud.eks.addon_catalogue import (
+    SYSTEM_NAMESPACE,
+    Chart,
+    built_in_offer,
+    check_label,
+    offers,
+)
 from marram.cloud.eks.addon_charts import MAX_ARCHIVE_BYTES, addon_version, read_chart
-from marram.cloud.eks.addon_values import cluster_facts, misfit
+from marram.cloud.eks.addon_upstream import UPSTREAM
+from marram.cloud.eks.addon_values import chart_values, misfit
 from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.transaction import Transaction
@@ -28,6 +35,8 @@ class Registration(msgspec.Struct):
     archive: bytes
     name: str | None = None
     namespace: str | None = None
+    upstream: bool = False
+    """Whether it is the upstream chart of the built-in add-on `name`."""
 
 
 class Withdrawal(msgspec.Struct):
@@ -69,12 +78,16 @@ async def list_addons(context: AdminContext, request: Nothing) -> list[dict[str,
         {
             "name": offer.name,
             "version": offer.version,
-            "source": "chart" if offer.chart else "built-in",
+            "source": _source(offer.chart),
             "namespace": offer.namespace,
             "kubernetes": offer.kubernetes,
         }
         for offer in sorted(offers(context.database.read()), key=lambda offer: offer.name)
     ]
+
+
+def _source(chart: Chart | None) -> str:
+    return "built-in" if chart is None else "upstream" if chart.upstream else "chart"
 
 
 def _remove(tx: Transaction, chart: Chart, remedy: str) -> None:
@@ -90,18 +103,25 @@ def _examine(helm: Path, request: Registration) -> tuple[Chart, str | None]:
     about, defaults, schema = read_chart(request.archive)
     name = request.name or str(about.get("name", ""))
     check_label("add-on's name", name, MAX_NAME_LENGTH)
-    if any(offer.name == name for offer in built_in_offers()):
+    version = about.get("version")
+    if request.upstream:
+        if name not in UPSTREAM or about.get("name") != name:
+            raise invalid_parameter(f"The chart {shown(about.get('name'))} is not that of {name}.")
+        # As on EKS, the add-on has its program's version, which the chart's only resembles.
+        version = about.get("appVersion") or version
+    elif built_in_offer(name):
         raise invalid_parameter(f"{name} is built in. Give the chart another name, with --name.")
     chart = Chart(
         id=str(uuid.uuid4()),
         name=name,
-        version=addon_version(about.get("version")),
-        namespace=request.namespace or name,
+        version=addon_version(version),
+        namespace=SYSTEM_NAMESPACE if request.upstream else request.namespace or name,
         kubernetes=(),
         schema=schema,
         defaults=defaults,
         requires_configuration=False,
         archive=request.archive,
+        upstream=request.upstream,
     )
     check_label("namespace", chart.namespace)
     # Room is left for the fields that are yet to be filled in.
@@ -114,7 +134,7 @@ def _try_out(program: Path, chart: Chart) -> tuple[Chart, str | None]:
     """Finds the versions of Kubernetes that it takes, and what it says to its own defaults."""
     from marram.kube.helm import Helm, HelmError
 
-    values = cluster_facts(chart.defaults, "example", "us-east-1", "vpc-00000000000000000")
+    values = chart_values(chart, "example", "us-east-1", "vpc-00000000000000000", {})
     complaint = misfit(chart.schema, chart.defaults, values)
     minors, mismatch = [], ""
     for minor, release in RELEASES.items():
