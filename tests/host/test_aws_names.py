@@ -12,6 +12,7 @@ from marram.host.aws_names import aws_name_pattern
         ("ec2.eu-central-1.amazonaws.com", True, True),
         ("eks-auth.us-east-1.api.aws", True, True),
         ("api.ecr.us-east-1.amazonaws.com", True, False),
+        ("123456789012.dkr.ecr.us-east-1.amazonaws.com", True, False),
         ("my.bucket.s3.us-east-1.amazonaws.com", True, False),
         ("image-layers.s3.dualstack.us-east-1.amazonaws.com", False, False),
         ("db.abc.us-east-1.rds.amazonaws.com", False, False),

@@ -4,11 +4,12 @@ The dispatcher does the rest once for all of them: constraints, refusing other m
 runs, idempotency tokens, paging and the commit.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
 from marram.cloud.iam.callers import Caller
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
@@ -27,6 +28,8 @@ class Call:
     blobs: Blobs
     context: Mapping[str, Sequence[str]]
     """The condition keys that every request has, such as `aws:SourceIp`."""
+    afterwards: list[Callable[[Database], Awaitable[None]]] = field(default_factory=list)
+    """Slow work on files, done once the transaction is committed. It may still refuse the call."""
 
     @property
     def account(self) -> str:

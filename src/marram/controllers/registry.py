@@ -1,9 +1,86 @@
-"""The registry's reconcilers."""
+"""Expires images and abandoned uploads, and removes the layers and files that nothing needs."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
+from marram.cloud.ecr.images import images_in, remove_image
+from marram.cloud.ecr.lifecycle import expiring
+from marram.cloud.ecr.records import Blob, Layer, Repository, Upload
+from marram.cloud.ecr.uploads import IDLE_TIME, progress
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import Record, now
+from marram.cloud.transaction import Transaction
+from marram.controllers.retention import LONGEST_SLEEP
+from marram.reconcile.queue import SETTLED, Outcome
+
+EXPIRED_AT_ONCE = 100
+EVALUATION_PERIOD = timedelta(seconds=LONGEST_SLEEP)
 
 
 def registry_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
-    return []
+    def transacting(
+        name: str, kind: type[Record], tend: Callable[[str, Transaction], Outcome]
+    ) -> Reconciler:
+        return Reconciler(name, kind, lambda id: database.transact(partial(tend, id)))
+
+    return [
+        transacting("repositories", Repository, _tend_repository),
+        transacting("uploads", Upload, partial(_tend_upload, blobs)),
+        transacting("layers", Layer, _tend_layer),
+        Reconciler("blobs", Blob, partial(_tend_blob, database, blobs)),
+    ]
+
+
+def _tend_repository(id: str, tx: Transaction) -> Outcome:
+    repository = tx.get(Repository, id)
+    if repository is None or repository.deleting:
+        return SETTLED
+    if repository.loaded and not tx.dependants(repository):
+        tx.delete(repository)
+    if repository.lifecycle_policy is None:
+        return SETTLED
+    moment = now()
+    expired = expiring(repository.lifecycle_policy, images_in(tx, repository), moment)
+    for image, _ in expired[:EXPIRED_AT_ONCE]:
+        remove_image(tx, repository, image)
+    last = repository.lifecycle_evaluated
+    if expired or last is None or moment - last >= EVALUATION_PERIOD:
+        tx.update(repository, lifecycle_evaluated=moment)
+    return Outcome(again_in=LONGEST_SLEEP)
+
+
+def _tend_upload(blobs: Blobs, id: str, tx: Transaction) -> Outcome:
+    upload = tx.get(Upload, id)
+    if upload is None:
+        return SETTLED
+    _, last_written = progress(blobs, upload)
+    return _delete_at(tx, upload, last_written + IDLE_TIME)
+
+
+def _tend_layer(id: str, tx: Transaction) -> Outcome:
+    layer = tx.get(Layer, id)
+    if layer is None or tx.dependants(layer):
+        return SETTLED
+    return _delete_at(tx, layer, layer.kept_until)
+
+
+def _delete_at(tx: Transaction, record: Record, due: datetime) -> Outcome:
+    if (remaining := (due - now()).total_seconds()) > 0:
+        return Outcome(again_in=min(remaining, LONGEST_SLEEP))
+    tx.delete(record)
+    return SETTLED
+
+
+async def _tend_blob(database: Database, blobs: Blobs, id: str) -> Outcome:
+    def discard(tx: Transaction) -> Blob | None:
+        blob = tx.get(Blob, id)
+        return tx.update(blob, discarded=True) if blob and not tx.dependants(blob) else None
+
+    if blob := await database.transact(discard):
+        await asyncio.to_thread(blobs.delete, Blob.file_of(id))
+        await database.transact(lambda tx: tx.delete(blob))
+    return SETTLED

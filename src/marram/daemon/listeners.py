@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from functools import partial
 
 from marram.cloud.database import Database
+from marram.cloud.ecr.names import registry_at
 from marram.cloud.installation import AWS_DOMAINS, WEBHOOK_PORT, Installation, installation_of
 from marram.controllers.kube_clients import KubeClients
 from marram.guest.joining import JOIN_PATH
 from marram.host.edge import API_PORT
 from marram.host.site import Site
 from marram.pki.certificates import Identity, Subject, issue
-from marram.pki.tls import context_for_any_name, server_context
+from marram.pki.tls import context_by_name
 from marram.web.admin.actions import ADMIN_PATH, Admin, AdminContext
 from marram.web.gateway import Gateway
 from marram.web.http import Handler, Request, Response, listen
@@ -20,6 +21,7 @@ from marram.web.injection import Injection
 from marram.web.issuer import Issuer
 from marram.web.join import Join
 from marram.web.metadata import Metadata
+from marram.web.registry.server import REGISTRY_PATH
 from marram.web.webhooks import Webhooks
 
 REVIEW_BYTES = 4 * 1024 * 1024
@@ -31,7 +33,7 @@ async def listen_in_edge(
 ) -> ExitStack:
     database = context.database
     installation = installation_of(database.read())
-    tls = server_context(_own_identity(installation))
+    tls = context_by_name(partial(_registry_authority, installation), _own_identity(installation))
     issuer, api = Issuer(database), _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
 
     async def by_host(request: Request) -> Response:
@@ -52,13 +54,25 @@ async def listen_in_vpc(
     database: Database, gateway: Gateway, vpc_id: str, metadata: socket.socket, aws: socket.socket
 ) -> ExitStack:
     installation = installation_of(database.read())
-    authority = Identity(installation.aws_ca_certificate, installation.aws_ca_key)
-    tls = context_for_any_name(authority, AWS_DOMAINS)
-    own = _by_prefix({JOIN_PATH: Join(database, vpc_id)}, Metadata(database, vpc_id))
+    tls = context_by_name(partial(_authority_in_vpc, installation))
+    paths = {JOIN_PATH: Join(database, vpc_id), REGISTRY_PATH: gateway.registry.mirror}
+    own = _by_prefix(paths, Metadata(database, vpc_id))
     listeners = ExitStack()
     listeners.callback((await listen(metadata, own)).close)
     listeners.callback((await gateway.listen(aws, tls)).close)
     return listeners
+
+
+def _registry_authority(installation: Installation, name: str) -> Identity | None:
+    if registry_at(name, installation.domain):
+        return Identity(installation.ca_certificate, installation.ca_key)
+    return None
+
+
+def _authority_in_vpc(installation: Installation, name: str) -> Identity | None:
+    if name.endswith(tuple(f".{domain}" for domain in AWS_DOMAINS)):
+        return Identity(installation.aws_ca_certificate, installation.aws_ca_key)
+    return _registry_authority(installation, name)
 
 
 def _own_identity(installation: Installation) -> Identity:

@@ -11,12 +11,14 @@ from marram.cloud.installation import AWS_DOMAINS
 from marram.host.vpc_plan import AWS_ADDRESS
 
 REGION = r"(\.[a-z-]+-[0-9])?"
+OTHER_HOSTS = {"s3": r".+\.s3", "ecr": r"[0-9]+\.dkr\.ecr"}
 
 
 def aws_name_pattern(let_through: Collection[str]) -> str:
-    """Only APIs' names. Others under those domains are databases, sites and registries' blobs."""
+    """Only APIs' and registries' names. Others there are databases, sites and stores of layers."""
     services = sorted(s for s in _services() if s.removeprefix("api.") not in let_through)
-    hosts = [*map(re.escape, services), *([] if "s3" in let_through else [r".+\.s3"])]
+    hosts = [*map(re.escape, services)]
+    hosts += [host for service, host in OTHER_HOSTS.items() if service not in let_through]
     return rf"^({'|'.join(hosts)}){REGION}\.({'|'.join(map(re.escape, AWS_DOMAINS))})\.$"
 
 

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
 from marram.pki.certificates import Identity, Subject, issue
@@ -12,22 +12,25 @@ def server_context(identity: Identity) -> ssl.SSLContext:
     return _presenting(identity, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
 
 
-def context_for_any_name(authority: Identity, domains: Sequence[str]) -> ssl.SSLContext:
-    """A server's, with a certificate for whichever name under `domains` a client asks for."""
+def context_by_name(
+    authority_for: Callable[[str], Identity | None], otherwise: Identity | None = None
+) -> ssl.SSLContext:
+    """A server's, with a certificate for each name that a client asks for and has an authority."""
 
     @lru_cache(maxsize=256)
-    def context_for(name: str) -> ssl.SSLContext:
+    def context_for(name: str, authority: Identity) -> ssl.SSLContext:
         return server_context(issue(authority, Subject("Marram", dns_names=(name,))))
 
     def choose(connection: ssl.SSLObject, name: str | None, _: ssl.SSLContext) -> int | None:
-        if name is None or not name.endswith(tuple(f".{domain}" for domain in domains)):
+        if name and (authority := authority_for(name)):
+            connection.context = context_for(name, authority)
+        elif otherwise is None:
             return ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
-        connection.context = context_for(name)
         return None
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.sni_callback = choose
-    return context
+    return _presenting(otherwise, context) if otherwise else context
 
 
 def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLContext:

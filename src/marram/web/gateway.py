@@ -4,8 +4,7 @@ import socket
 import ssl
 import uuid
 from contextlib import suppress
-
-import structlog
+from functools import partial
 
 from marram.api.dispatch import dispatch, load_operations
 from marram.api.operation import OPERATIONS, Call
@@ -14,11 +13,12 @@ from marram.cloud.database import Database
 from marram.cloud.iam.authentication import authenticate
 from marram.cloud.iam.callers import ANONYMOUS
 from marram.cloud.installation import installation_of
-from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
-from marram.store.interface import StoreError, TooLarge
+from marram.web.conditions import global_context
+from marram.web.faults import as_aws_error
 from marram.web.http import MAX_BODY_BYTES, Handler, Listener, Request, Response, listen
+from marram.web.registry.server import RegistryServer
 from marram.wire.codec import Reply, read_request, write_result
 from marram.wire.errors import AwsError
 from marram.wire.model import service_model, signing_name
@@ -27,8 +27,8 @@ from marram.wire.sigv4 import claimed_service, form_pairs
 
 HEALTH_PATH = "/marram/health"
 MAX_FORWARDED_BYTES = 64 * 1024 * 1024
-
-log = structlog.get_logger()
+MAX_LAYER_PART_BYTES = 28 * 1024 * 1024
+"""ECR's 20 MiB, in base64."""
 
 
 class Gateway:
@@ -39,18 +39,23 @@ class Gateway:
         self._database = database
         self._cache = cache
         self._blobs = blobs
+        self.registry = RegistryServer(database, blobs)
 
     async def __call__(self, request: Request) -> Response:
         if (request.method, request.path) == ("GET", HEALTH_PATH):
             return Response(200, b"ok\n")
+        if self.registry.takes(request):
+            return await self.registry(request)
         request_id = str(uuid.uuid4())
         try:
             claimed = claimed_service(request)
             if claimed and claimed not in self._services:
                 return await self._forward(request, claimed)
-            reply = await self._database.transact(lambda tx: self._answer(tx, request, request_id))
+            call, reply = await self._database.transact(partial(self._answer, request, request_id))
+            for work in call.afterwards:
+                await work(self._database)
         except Exception as error:
-            reply = self._refuse(request, _as_aws_error(error, request_id), request_id)
+            reply = self._refuse(request, as_aws_error(error, request_id), request_id)
         return _response(reply)
 
     async def listen(
@@ -61,7 +66,11 @@ class Gateway:
             sock, handler or self, tls=tls, max_body=self._max_body, too_large=self._too_large
         )
 
-    def _max_body(self, head: Request) -> int:
+    def _max_body(self, head: Request) -> int | None:
+        if self.registry.takes(head):
+            return None
+        if head.headers.get("x-amz-target", "").endswith(".UploadLayerPart"):
+            return MAX_LAYER_PART_BYTES
         service = claimed_service(head)
         if service in installation_of(self._database.read()).emulators:
             return MAX_FORWARDED_BYTES
@@ -72,7 +81,7 @@ class Gateway:
         error = AwsError("RequestEntityTooLarge", cause, 413)
         return _response(self._refuse(request, error, str(uuid.uuid4())))
 
-    def _answer(self, tx: Transaction, request: Request, request_id: str) -> Reply:
+    def _answer(self, request: Request, request_id: str, tx: Transaction) -> tuple[Call, Reply]:
         if service := self._unsigned_service(request):
             caller, region = ANONYMOUS, installation_of(tx).region
         else:
@@ -80,10 +89,10 @@ class Gateway:
             service, region = self._services[signature.service], signature.region
         model = service_model(service)
         operation, parameters = read_request(model, request)
-        call = Call(tx, caller, region, self._cache, self._blobs, _global_context(request, region))
+        call = Call(tx, caller, region, self._cache, self._blobs, global_context(request, region))
         result = dispatch(call, model.name, operation.name, parameters)
         # Written before the commit, so that a result which cannot be sent changes nothing.
-        return write_result(model, operation, result, request_id)
+        return call, write_result(model, operation, result, request_id)
 
     def _unsigned_service(self, request: Request) -> str | None:
         """For a request with no credential scope, the service whose action needs none."""
@@ -123,31 +132,6 @@ class Gateway:
             return write_error(apparent_protocol(request, claimed), error, request_id)
         model = service_model(service)
         return write_error(model.metadata.protocol, error, request_id, model)
-
-
-def _global_context(request: Request, region: str) -> dict[str, list[str]]:
-    time = now()
-    context = {
-        "aws:SourceIp": request.client,
-        "aws:CurrentTime": time.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "aws:EpochTime": str(int(time.timestamp())),
-        "aws:SecureTransport": "true" if request.secure else "false",
-        "aws:RequestedRegion": region,
-        "aws:UserAgent": request.headers.get("user-agent"),
-    }
-    return {key: [value] for key, value in context.items() if value}
-
-
-def _as_aws_error(error: Exception, request_id: str) -> AwsError:
-    if isinstance(error, AwsError):
-        return error
-    if isinstance(error, TooLarge):
-        return AwsError("ValidationError", f"The change is too large to store. {error}")
-    log.error("request failed", request_id=request_id, exc_info=error)
-    see_log = f"Marram's log has the cause, under the request id {request_id}."
-    if isinstance(error, StoreError):
-        return AwsError("ServiceUnavailable", f"The store refused the change. {see_log}", 503)
-    return AwsError("InternalFailure", f"An internal error occurred. {see_log}", 500)
 
 
 def _response(reply: Reply) -> Response:

@@ -3,11 +3,12 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 from uvicorn.config import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -20,6 +21,12 @@ MAX_HEAD_BYTES = 64 * 1024
 REQUEST_SECONDS = 30
 IDLE_SECONDS = 120
 """Longer than Go's clients keep a connection, so that they never send on one that is closing."""
+STALL_SECONDS = 120
+PIECE_BYTES = 512 * 1024
+
+
+class BrokenOff(Exception):
+    """The client left, or stalled, before the end of a body."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +36,23 @@ class Request(HttpRequest):
     socket: socket.socket
     secure: bool = False
     """Whether it came over TLS."""
+    stream: AsyncIterator[bytes] | None = None
+    """The body, where it has no limit. The client is held back until each piece is asked for."""
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        if self.stream is None:
+            yield self.body
+        else:
+            async for piece in self.stream:
+                yield piece
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """The next `length` bytes of a file, which is closed once they are sent."""
+
+    file: BinaryIO
+    length: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +61,13 @@ class Response:
     body: bytes = b""
     content_type: str = "text/plain; charset=utf-8"
     headers: Mapping[str, str] = field(default_factory=dict)
+    excerpt: Excerpt | None = None
+    """Takes the place of `body`, and is read as fast as the client takes it."""
 
 
 Handler = Callable[[Request], Awaitable[Response]]
-BodyLimit = Callable[[Request], int]
-"""In bytes, for a request whose body has not been read yet."""
+BodyLimit = Callable[[Request], int | None]
+"""In bytes, for a request whose body has not been read yet. With None, the handler streams it."""
 Refusal = Callable[[Request, str], Response]
 
 
@@ -94,14 +120,19 @@ class _Connection(HttpToolsProtocol):
 
     _timer: asyncio.TimerHandle | None = None
     _head_bytes = 0
+    _untimed = False
+    _lost = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state["socket"] = transport.get_extra_info("socket")
+        self.app_state["connection"] = self
         self._drop_in(REQUEST_SECONDS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drop_in(None)
+        self._lost = True
+        self.app_state.pop("connection", None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -115,7 +146,7 @@ class _Connection(HttpToolsProtocol):
         self._drop_in(REQUEST_SECONDS)
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes -= len(body)
+        self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
@@ -123,7 +154,31 @@ class _Connection(HttpToolsProtocol):
         self._drop_in(IDLE_SECONDS)
         super().on_message_complete()
 
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For a stream, which may take any time so long as it never stalls."""
+        self._drop_in(None)
+        self._untimed = True
+        try:
+            yield
+        finally:
+            self._untimed = False
+            self._drop_in(None if self._lost else IDLE_SECONDS)
+
+    async def step(self, waiting: Awaitable[Any]) -> Any:
+        """Wait on the client, for one piece of a stream."""
+        timer = self.loop.call_later(STALL_SECONDS, self.transport.abort)
+        try:
+            result = await waiting
+        finally:
+            timer.cancel()
+        if self._lost:
+            raise BrokenOff
+        return result
+
     def _drop_in(self, seconds: float | None) -> None:
+        if self._untimed:
+            return
         if self._timer:
             self._timer.cancel()
         self._timer = self.loop.call_later(seconds, self.transport.abort) if seconds else None
@@ -132,28 +187,65 @@ class _Connection(HttpToolsProtocol):
 async def _exchange(
     handler: Handler, max_body: BodyLimit, too_large: Refusal, scope: Any, receive: Any, send: Any
 ) -> None:
-    head = _request(scope)
-    body, more, limit = bytearray(), True, max_body(head)
+    head, connection = _request(scope), scope["state"]["connection"]
+    with suppress(BrokenOff), ExitStack() as stack:
+        if (limit := max_body(head)) is None:
+            stack.enter_context(connection.untimed())
+            response = await handler(replace(head, stream=_stream(connection, receive)))
+        elif len(body := await _buffered(receive, limit)) > limit:
+            cause = f"A request's body may have at most {limit} bytes."
+            response = too_large(replace(head, body=body), cause)
+        else:
+            response = await handler(replace(head, body=body))
+        if response.excerpt is None:
+            await connection.step(send(_start(response, len(response.body))))
+        else:
+            stack.enter_context(response.excerpt.file)
+            stack.enter_context(connection.untimed())
+            await connection.step(send(_start(response, response.excerpt.length)))
+            await _send_excerpt(connection, send, response.excerpt)
+        await send({"type": "http.response.body", "body": response.body})
+
+
+async def _buffered(receive: Any, limit: int) -> bytes:
+    """The body, or enough of it to show that it is over the limit."""
+    body, more = bytearray(), True
     while more and len(body) <= limit:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            return
-        body += message["body"]
-        more = message["more_body"]
-    request = replace(head, body=bytes(body))
-    if len(body) > limit:
-        response = too_large(request, f"A request's body may have at most {limit} bytes.")
-    else:
-        response = await handler(request)
+        piece, more = _piece(await receive())
+        body += piece
+    return bytes(body)
+
+
+async def _stream(connection: _Connection, receive: Any) -> AsyncIterator[bytes]:
+    more = True
+    while more:
+        piece, more = _piece(await connection.step(receive()))
+        yield piece
+
+
+def _piece(message: Any) -> tuple[bytes, bool]:
+    if message["type"] == "http.disconnect":
+        raise BrokenOff
+    return message["body"], message["more_body"]
+
+
+async def _send_excerpt(connection: _Connection, send: Any, excerpt: Excerpt) -> None:
+    for sent in range(0, excerpt.length, PIECE_BYTES):
+        piece = await asyncio.to_thread(excerpt.file.read, min(PIECE_BYTES, excerpt.length - sent))
+        await connection.step(
+            send({"type": "http.response.body", "body": piece, "more_body": True})
+        )
+
+
+def _start(response: Response, length: int) -> dict[str, Any]:
     headers = {
         "date": formatdate(usegmt=True),
         "content-type": response.content_type,
-        "content-length": str(len(response.body)),
+        "content-length": str(length),
         **response.headers,
     }
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": response.status, "headers": encoded})
-    await send({"type": "http.response.body", "body": response.body})
+    return {"type": "http.response.start", "status": response.status, "headers": encoded}
 
 
 def _request(scope: Any) -> Request:

@@ -38,6 +38,8 @@ class ResourcePolicy:
     name_for_caller: str
     """How this policy would name the very user or session: by its id, or by its ARN."""
     name_for_principal: str
+    optional: bool = False
+    """Whether IAM alone may allow a caller of the resource's own account."""
 
 
 def authorize(
@@ -75,7 +77,7 @@ def authorize_by_resource(
         case Decision.EXPLICIT_DENY:
             cause = f"with an explicit deny in the {policy.kind}"
             raise AccessDenied(caller.arn, action, policy.resource, cause)
-        case Decision.IMPLICIT_DENY:
+        case Decision.IMPLICIT_DENY if not (policy.optional and caller.account == policy.account):
             cause = f"because no {policy.kind} allows the {action} action"
             raise AccessDenied(caller.arn, action, policy.resource, cause)
     waived: tuple[str, ...] = ()

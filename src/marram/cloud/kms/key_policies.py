@@ -1,13 +1,12 @@
 """A key's own policy, without which nobody may use the key, whatever IAM allows."""
 
 import json
-from dataclasses import replace
-from functools import lru_cache
 
 from marram.cloud.iam.authorization import ResourcePolicy, authorize_by_resource
 from marram.cloud.iam.callers import Caller
-from marram.cloud.iam.policy.documents import Document, account_principal, parse_policy
-from marram.cloud.iam.policy.syntax import MalformedPolicy, load, members, one_or_more
+from marram.cloud.iam.policy.documents import account_principal
+from marram.cloud.iam.policy.resource_policies import parse_resource_policy
+from marram.cloud.iam.policy.syntax import MalformedPolicy
 from marram.cloud.iam.policy.variables import Context
 from marram.cloud.iam.records import Role, User
 from marram.cloud.kms.records import Key
@@ -38,7 +37,7 @@ def check_policy(tx: Transaction, account: str, text: str) -> None:
         message = f"The key policy has {size} bytes, and the limit is {MAX_POLICY_BYTES}."
         raise AwsError("LimitExceededException", message)
     try:
-        document = _parse(text)
+        document = parse_resource_policy(text)
     except MalformedPolicy as error:
         raise malformed(error.message) from None
     for statement in document:
@@ -53,29 +52,9 @@ def check_policy(tx: Transaction, account: str, text: str) -> None:
 def authorize_key(tx: Transaction, caller: Caller, key: Key, action: str, context: Context) -> None:
     names = caller.arn, caller.principal_arn
     policy = ResourcePolicy(
-        "resource-based policy", _parse(key.policy), key.arn, key.account, *names
+        "resource-based policy", parse_resource_policy(key.policy), key.arn, key.account, *names
     )
     authorize_by_resource(tx, caller, policy, action, context)
-
-
-@lru_cache(maxsize=128)
-def _parse(text: str) -> Document:
-    """Each statement is an identity policy's with a trust policy's Principal, and any Sid."""
-    policy = members(load(text), "A policy")
-    sources = [
-        members(source, "A statement")
-        for source in one_or_more(policy.get("Statement", []), "Statement")
-    ]
-    what = [{k: v for k, v in s.items() if k not in ("Sid", "Principal")} for s in sources]
-    who = [{"Effect": "Allow", "Action": "sts:*", "Principal": s.get("Principal")} for s in sources]
-    permissions = parse_policy(json.dumps(policy | {"Statement": what}))
-    if unnamed := [n for n, source in enumerate(sources, 1) if not source.get("Principal")]:
-        raise MalformedPolicy(f"Statement {unnamed[0]}: A key policy's must name a Principal.")
-    trusts = parse_policy(json.dumps({"Statement": who}), trust=True)
-    return tuple(
-        replace(permission, principals=trust.principals)
-        for permission, trust in zip(permissions, trusts, strict=True)
-    )
 
 
 def _is_missing(tx: Transaction, account: str, name: str) -> bool:

@@ -1,0 +1,20 @@
+"""What a client is told when a request fails."""
+
+import structlog
+
+from marram.store.interface import StoreError, TooLarge
+from marram.wire.errors import AwsError
+
+log = structlog.get_logger()
+
+
+def as_aws_error(error: Exception, request_id: str) -> AwsError:
+    if isinstance(error, AwsError):
+        return error
+    if isinstance(error, TooLarge):
+        return AwsError("ValidationError", f"The change is too large to store. {error}")
+    log.error("request failed", request_id=request_id, exc_info=error)
+    see_log = f"Marram's log has the cause, under the request id {request_id}."
+    if isinstance(error, StoreError):
+        return AwsError("ServiceUnavailable", f"The store refused the change. {see_log}", 503)
+    return AwsError("InternalFailure", f"An internal error occurred. {see_log}", 500)

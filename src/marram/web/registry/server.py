@@ -1,0 +1,134 @@
+"""Routes `/v2/`. The host name says which registry is meant, and the API's is for loading."""
+
+import re
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from urllib.parse import parse_qsl, unquote
+
+from marram.blobs.folder import Blobs
+from marram.cloud.database import Database
+from marram.cloud.ecr.names import RegistryId, registry_at
+from marram.cloud.ecr.records import Repository
+from marram.cloud.ecr.tokens import DOWNLOAD_PARAMETER, download_purpose, holder_of
+from marram.cloud.installation import installation_of
+from marram.web.conditions import global_context
+from marram.web.faults import as_aws_error
+from marram.web.http import BrokenOff, Request, Response
+from marram.web.registry import downloads, listings, manifests, uploads
+from marram.web.registry.entrances import Ecr, Entrance, Loading, Mirror, logged_in
+from marram.web.registry.errors import refusal
+from marram.web.registry.exchange import Exchange
+from marram.wire.errors import AwsError, shown
+from marram.wire.sigv4 import claimed_service
+
+REGISTRY_PATH = "/v2/"
+VERSION_HEADER = {"docker-distribution-api-version": "registry/2.0"}
+MAX_PATH_LENGTH = 1024
+PATH = re.compile(r"/v2/(.+)/(manifests|blobs|blobs/uploads|referrers|tags)/([^/]*)")
+COMPONENT = r"[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*"
+NAME = re.compile(rf"([A-Za-z0-9.-]+(:[0-9]+)?/)?{COMPONENT}(/{COMPONENT})*")
+
+Endpoint = Callable[[Exchange], Awaitable[Response]]
+
+
+async def _ping(exchange: Exchange) -> Response:
+    return Response(200, b"{}", "application/json")
+
+
+ENDPOINTS: Mapping[tuple[str, str], Endpoint] = {
+    ("GET", ""): _ping,
+    ("HEAD", ""): _ping,
+    ("GET", "_catalog"): listings.list_repositories,
+    ("GET", "tags"): listings.list_tags,
+    ("GET", "referrers"): listings.list_referrers,
+    ("HEAD", "manifests"): manifests.get_manifest,
+    ("GET", "manifests"): manifests.get_manifest,
+    ("PUT", "manifests"): manifests.put_manifest,
+    ("DELETE", "manifests"): manifests.delete_manifest,
+    ("HEAD", "blobs"): downloads.check_blob,
+    ("GET", "blobs"): downloads.get_blob,
+    ("POST", "blobs/uploads"): uploads.start_upload,
+    ("GET", "blobs/uploads"): uploads.show_upload,
+    ("PATCH", "blobs/uploads"): uploads.continue_upload,
+    ("PUT", "blobs/uploads"): uploads.finish_upload,
+    ("DELETE", "blobs/uploads"): uploads.cancel_upload,
+}
+
+
+class RegistryServer:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database = database
+        self._blobs = blobs
+
+    def takes(self, request: Request) -> bool:
+        if not f"{request.path}/".startswith(REGISTRY_PATH):
+            return False
+        if _host(request) == installation_of(self._database.read()).api_name:
+            # Some of AWS's APIs have such paths too.
+            return claimed_service(request) is None
+        return self._registry(request) is not None
+
+    async def __call__(self, request: Request) -> Response:
+        return await self._answer(request, mirrored=False)
+
+    async def mirror(self, request: Request) -> Response:
+        """Serves the loaded images to anybody, so it must be out of reach but from a VPC."""
+        return await self._answer(request, mirrored=True)
+
+    async def _answer(self, request: Request, *, mirrored: bool) -> Response:
+        try:
+            endpoint, name, reference = _route(request)
+            query = dict(parse_qsl(request.query))
+            if mirrored:
+                entrance: Entrance = Mirror(query.get("ns", ""))
+            else:
+                token = query.get(DOWNLOAD_PARAMETER) if endpoint is downloads.get_blob else None
+                entrance = self._entrance(request, name, reference, token)
+            response = await endpoint(
+                Exchange(self._database, self._blobs, request, query, entrance, name, reference)
+            )
+        except BrokenOff:
+            raise
+        except Exception as error:
+            response = refusal(as_aws_error(error, str(uuid.uuid4())), _host(request))
+        return replace(response, headers={**VERSION_HEADER, **response.headers})
+
+    def _entrance(self, request: Request, name: str, digest: str, token: str | None) -> Entrance:
+        """`token` is that of a URL from GetDownloadUrlForLayer."""
+        tx, registry = self._database.read(), self._registry(request)
+        if registry is None:
+            context = global_context(request, installation_of(tx).region)
+            return Loading(logged_in(tx, request), context)
+        if token:
+            purpose = download_purpose(Repository.arn_of(*registry, name), digest)
+            caller = holder_of(tx, purpose, token)
+        else:
+            caller = logged_in(tx, request)
+        return Ecr(registry, caller, global_context(request, registry.region))
+
+    def _registry(self, request: Request) -> RegistryId | None:
+        domain = installation_of(self._database.read()).domain
+        return registry_at(_host(request), domain, "amazonaws.com")
+
+
+def _host(request: Request) -> str:
+    return request.headers.get("host", "").partition(":")[0].lower()
+
+
+def _route(request: Request) -> tuple[Endpoint, str, str]:
+    """The endpoint, the repository's name and the last part of the path."""
+    path = unquote(request.path)
+    if path.endswith("/blobs/uploads"):
+        path += "/"
+    if path in ("/v2", "/v2/", "/v2/_catalog"):
+        name, part, reference = "", path[len(REGISTRY_PATH) :], ""
+    elif len(path) <= MAX_PATH_LENGTH and (found := PATH.fullmatch(path)):
+        name, part, reference = found.groups()
+        if not NAME.fullmatch(name):
+            raise AwsError("NAME_INVALID", f"{shown(name)} is not a repository's name.", 400)
+    else:
+        raise AwsError("UNSUPPORTED", f"A registry has no path {shown(path)}.", 404)
+    if endpoint := ENDPOINTS.get((request.method, part)):
+        return endpoint, name, reference
+    raise AwsError("UNSUPPORTED", f"{shown(path)} does not take {request.method}.", 405)
