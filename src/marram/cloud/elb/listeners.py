@@ -27,7 +27,7 @@ def new_listener(
     action: Action,
     *,
     action_order: int | None = None,
-    certificate_id: str | None = None,
+    default_certificate_id: str | None = None,
     ssl_policy: str | None = None,
     alpn_policy: str | None = None,
     tags: Mapping[str, str] | None = None,
@@ -43,7 +43,7 @@ def new_listener(
         path=f"{balancer.path}/{id}",
         protocol=protocol,
         port=port,
-        default_certificate_id=certificate_id,
+        default_certificate_id=default_certificate_id,
         ssl_policy=ssl_policy,
         alpn_policy=alpn_policy,
     )

@@ -83,6 +83,14 @@ def set_health_check(tx: Transaction, group: TargetGroup, check: HealthCheck) ->
     return tx.update(group, health_check=check)
 
 
+def set_group_attributes(
+    tx: Transaction, group: TargetGroup, attributes: GroupAttributes
+) -> TargetGroup:
+    if fault := _conflict_in(group, attributes):
+        raise AwsError("InvalidConfigurationRequest", f"The target group '{group.name}' {fault}.")
+    return tx.update(group, attributes=attributes)
+
+
 def delete_target_group(tx: Transaction, group: TargetGroup) -> None:
     """Its name is free at once."""
     if rules := rules_forwarding_to(tx, group):
@@ -104,6 +112,21 @@ def _default_attributes(protocol: Protocol, target_type: TargetType) -> GroupAtt
         preserve_client_ip=target_type == "instance" or protocol in UDP_PROTOCOLS,
         terminate_when_drained=protocol in UDP_PROTOCOLS,
     )
+
+
+def _conflict_in(group: TargetGroup, attributes: GroupAttributes) -> str | None:
+    if group.protocol in UDP_PROTOCOLS and not attributes.preserve_client_ip:
+        return f"is {group.protocol}, so it always preserves the client's address"
+    if group.protocol == "TLS" and attributes.sticky:
+        return "is TLS, so it cannot be sticky"
+    if attributes.slow_start_seconds and attributes.algorithm != "round_robin":
+        return f"cannot have both slow start and {attributes.algorithm}"
+    if attributes.app_cookie_name.startswith("AWSALB"):
+        return "cannot use a cookie name that starts with AWSALB, which is reserved"
+    by_cookie = attributes.sticky and attributes.stickiness_type == "app_cookie"
+    if by_cookie and not attributes.app_cookie_name:
+        return "needs stickiness.app_cookie.cookie_name to be sticky by app_cookie"
+    return None
 
 
 def _fault_of(group: TargetGroup, check: HealthCheck) -> str | None:
