@@ -96,3 +96,16 @@ def node_agent(name: str, target: Target, pod: Object) -> Object:
         "enableServiceLinks": False,
     }
     return workload("DaemonSet", name, name, target, everywhere | pod)
+
+
+def set_up_pod(template: Object, values: Object) -> None:
+    """Puts into effect the settings that every add-on's pods take."""
+    pod, metadata = template["spec"], template["metadata"]
+    for name in ("tolerations", "nodeSelector", "affinity", "topologySpreadConstraints"):
+        if name in values:
+            pod[name] = values[name]
+    if "resources" in values:
+        pod["containers"][0]["resources"] = values["resources"]
+    metadata["labels"] = values.get("podLabels", {}) | metadata["labels"]
+    if annotations := values.get("podAnnotations"):
+        metadata["annotations"] = metadata.get("annotations", {}) | annotations
