@@ -156,7 +156,10 @@ def _container(name: str, target: Target, settings: dict[str, str]) -> Object:
     container = guest_program(name, f"csi.{name}", target)
     container["env"] += [{"name": key, "value": value} for key, value in settings.items()]
     container["volumeMounts"].append({"name": "tmp", "mountPath": "/tmp"})
-    return container | {"startupProbe": STARTED, "terminationMessagePolicy": "FallbackToLogsOnError"}
+    return container | {
+        "startupProbe": STARTED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
 
 
 def _workload(kind: str, name: str, target: Target, pod: Object, values: Object) -> Object:

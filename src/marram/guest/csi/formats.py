@@ -37,7 +37,9 @@ def format_command(filesystem: str, settings: Mapping[str, str]) -> list[str]:
         value = settings[name]
         if name not in _FLAGS[filesystem]:
             raise Failure(f"The parameter {name} does not apply to {filesystem}.")
-        if not re.fullmatch("true|false" if name == "ext4bigalloc" else "[0-9]{1,12}[kKmM]?", value):
+        if not re.fullmatch(
+            "true|false" if name == "ext4bigalloc" else "[0-9]{1,12}[kKmM]?", value
+        ):
             raise Failure(f"The parameter {name} cannot be {shown(value)}.")
         if value != "false":
             command += _FLAGS[filesystem][name].format(value).split()

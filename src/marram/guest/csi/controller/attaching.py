@@ -106,4 +106,6 @@ async def _detach(ebs: Ebs, volume_id: str, instance_id: str) -> None:
 
 
 def _attachment_in(volume: Shape) -> Shape | None:
-    return next((each for each in volume.get("Attachments", ()) if each["State"] != "detached"), None)
+    return next(
+        (each for each in volume.get("Attachments", ()) if each["State"] != "detached"), None
+    )

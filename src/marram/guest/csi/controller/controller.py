@@ -115,7 +115,10 @@ class Controller:
     def _claim_changed(self, claim: Object) -> None:
         self._claims.queue.wake(key_of(claim))
         for key, snapshot in self._context.snapshots.objects.items():
-            if snapshot["spec"]["source"].get("persistentVolumeClaimName") == claim["metadata"]["name"]:
+            if (
+                snapshot["spec"]["source"].get("persistentVolumeClaimName")
+                == claim["metadata"]["name"]
+            ):
                 self._snapshots.queue.wake(key)
 
     def _volume_changed(self, volume: Object) -> None:
@@ -149,7 +152,9 @@ class Controller:
             upstream = counterparts.running(self._deployments.objects.values(), names)
             if upstream != self._theirs.get(names):
                 self._theirs[names] = upstream
-                log.info("standing down" if upstream else "resuming", upstream=upstream or names[-1])
+                log.info(
+                    "standing down" if upstream else "resuming", upstream=upstream or names[-1]
+                )
                 duties = self._claims, self._volumes, self._attachments, self._contents
                 for duty in (*duties, self._snapshots):
                     duty.wake_all()

@@ -63,7 +63,7 @@ async def _mark(
     stage: str | None,
     **more: Object,
 ) -> Object:
-    """Before Kubernetes 1.32 the API server keeps only the condition, and the kubelet goes by that."""
+    """Before Kubernetes 1.32 the API server keeps only the condition, which then suffices."""
     present = claim["status"].get("conditions", ())
     conditions = [each for each in present if "Resiz" not in each["type"]]
     if condition:

@@ -1,6 +1,6 @@
 """Gives a claim its volume, and never two.
 
-A volume is tagged with a name made from its claim's uid, by which any later pass finds it. The claim
+A volume is tagged with a name made from its claim's uid, by which any pass finds it. The claim
 has a finalizer until a PersistentVolume records the volume, so one deleted meanwhile leaves none.
 """
 

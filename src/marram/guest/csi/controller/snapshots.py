@@ -43,7 +43,9 @@ async def keep_snapshot(context: Context, snapshot: Object) -> Outcome:
             shown["creationTime"] = timestamp(taken)
             shown["restoreSize"] = f"{status['restoreSize'] // GIB}Gi"
         error = status.get("error")
-        await context.set_status(snapshot, boundVolumeSnapshotContentName=name, error=error, **shown)
+        await context.set_status(
+            snapshot, boundVolumeSnapshotContentName=name, error=error, **shown
+        )
     if error:
         await context.events.warn(snapshot, "SnapshotFailed", error["message"])
     return SETTLED
@@ -107,7 +109,9 @@ async def _bind(context: Context, snapshot: Object, content: Object) -> Object:
         return await context.kube.create(path_of(content).rpartition("/")[0], content)
     bound_uid = content["spec"]["volumeSnapshotRef"].get("uid")
     if snapshot_key_of(content) != key_of(snapshot) or bound_uid not in (None, "", uid):
-        raise Failure(f"The VolumeSnapshotContent {metadata['name']} is for another VolumeSnapshot.")
+        raise Failure(
+            f"The VolumeSnapshotContent {metadata['name']} is for another VolumeSnapshot."
+        )
     if bound_uid:
         return content
     as_read = {"resourceVersion": metadata["resourceVersion"]}

@@ -43,8 +43,8 @@ def asked_tags(parameters: Mapping[str, str], facts: Mapping[str, str]) -> dict[
             tags[key] = _filled(template, facts)
         except (LookupError, TypeError, ValueError):
             raise Failure(
-                f"The parameter {parameter} has the template {shown(template)}. A template may pass "
-                f"one of .{', .'.join(facts)} through {', '.join(_FUNCTIONS)}."
+                f"The parameter {parameter} has the template {shown(template)}. A template may "
+                f"pass one of .{', .'.join(facts)} through {', '.join(_FUNCTIONS)}."
             ) from None
     return tags
 

@@ -1,4 +1,4 @@
-"""A volume's device, and the filesystem on it. Only a device that was read as blank is formatted."""
+"""A volume's device, and the filesystem on it. Only one that was read as blank is formatted."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,9 @@ class Device:
             await self._prepare_ext()
         # A volume and its restored snapshot have one UUID, which xfs refuses in one kernel.
         options = [*options, "nouuid" if filesystem == "xfs" else "rw" if writable else "ro"]
-        await on_node("mount", "--types", filesystem, f"--options={','.join(options)}", self.path, at)
+        await on_node(
+            "mount", "--types", filesystem, f"--options={','.join(options)}", self.path, at
+        )
         if found == "xfs" and writable:
             await self.grow_mounted(at, filesystem)
 
@@ -72,7 +74,7 @@ class Device:
             return facts[b"TYPE"].decode()
         if b"PTTYPE" in facts:
             return "a partition table"
-        # blkid also finds nothing on a device that it cannot read, which these reads do not forgive.
+        # blkid also finds nothing on a device that it cannot read, on which these reads fail.
         for offset in (0, await self.size() - EDGE_BYTES):
             place = (f"if={self.path}", f"skip={offset}B", f"count={EDGE_BYTES}B", "bs=1M")
             if await on_node("dd", *place, "status=none") != bytes(EDGE_BYTES):

@@ -16,7 +16,12 @@ BYTES, INODES = 1, 2
 _FIELDS: dict[str, dict[int, str]] = {
     "Empty": {},
     "Pair": {1: "string key", 2: "string value"},
-    "PluginInfo": {1: "string type", 2: "string name", 3: "string endpoint", 4: "string[] versions"},
+    "PluginInfo": {
+        1: "string type",
+        2: "string name",
+        3: "string endpoint",
+        4: "string[] versions",
+    },
     "RegistrationStatus": {1: "bool registered", 2: "string error"},
     "Identity": {1: "string name", 2: "string vendor_version"},
     "Topology": {1: "Pair[] segments"},
@@ -43,7 +48,12 @@ _FIELDS: dict[str, dict[int, str]] = {
     # Unstage, unpublish and stats take just these two.
     "VolumeAt": {1: "string volume_id", 2: "string path"},
     "Range": {1: "int64 required_bytes"},
-    "Expand": {1: "string volume_id", 2: "string path", 3: "Range range", 5: "Capability capability"},
+    "Expand": {
+        1: "string volume_id",
+        2: "string path",
+        3: "Range range",
+        5: "Capability capability",
+    },
     "Expanded": {1: "int64 capacity_bytes"},
     "Usage": {1: "int64 available", 2: "int64 total", 3: "int64 used", 4: "int64 unit"},
     "Stats": {1: "Usage[] usage"},

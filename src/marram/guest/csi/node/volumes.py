@@ -44,7 +44,7 @@ async def publish(request: Any) -> None:
         target.touch()
     else:
         source = Path(request.staging_path)
-        # A pod that replaces another on its node finds the volume staged, and it must grow then too.
+        # A pod that replaces another on its node may find the volume still staged.
         staged = mount_at(source)
         idle_ext = staged and staged.filesystem != "xfs" and is_only_mount(staged)
         if idle_ext and await device.outgrew_ext():
