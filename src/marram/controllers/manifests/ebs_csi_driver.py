@@ -1,6 +1,7 @@
 """aws-ebs-csi-driver: Marram's own node plugin and controller for `ebs.csi.aws.com`."""
 
 import json
+from typing import Any
 
 from marram.controllers.manifests.ebs_csi_driver_definitions import DEFINITIONS, SNAPSHOT_GROUP
 from marram.controllers.manifests.parts import (
@@ -63,7 +64,7 @@ def manifests(target: Target) -> list[Object]:
 
 
 def _classes(values: Object) -> list[Object]:
-    def storage_class(name: str, annotations: Object, **fields: object) -> Object:
+    def storage_class(name: str, annotations: Object, **fields: Any) -> Object:
         late = {"volumeBindingMode": "WaitForFirstConsumer"}
         made = manifest(f"{STORAGE}/v1", "StorageClass", name, **late, **fields)
         made["metadata"]["annotations"] = annotations
