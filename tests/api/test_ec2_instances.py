@@ -213,7 +213,8 @@ def test_zero_and_false_pass_only_where_they_ask_for_nothing(ec2, subnet):
     plain = {"SubnetId": subnet, "DeviceIndex": 0, "NetworkCardIndex": 0, "Ipv6AddressCount": 0}
     (interface,) = run(ec2, NetworkInterfaces=[plain])[0]["NetworkInterfaces"]
     with refused("UnsupportedOperation", "Ebs.DeleteOnTermination"):
-        run(ec2, SubnetId=subnet, BlockDeviceMappings=[{"Ebs": {"DeleteOnTermination": False}}])
+        kept_root = {"DeviceName": "/dev/xvda", "Ebs": {"DeleteOnTermination": False}}
+        run(ec2, SubnetId=subnet, BlockDeviceMappings=[kept_root])
     for change in (
         {"AssociatePublicIpAddress": False},
         {"Attachment": {"DeleteOnTermination": False}},

@@ -8,6 +8,7 @@ from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.interfaces import delete_interface
 from marram.cloud.ec2.public_addresses import release_public_addresses
 from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, console_blob
+from marram.cloud.ec2.volume_attachments import release_volumes
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -44,6 +45,7 @@ def _reconcile(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
 
 def _finish_termination(tx: Transaction, instance: Instance) -> None:
     release_public_addresses(tx, instance)
+    release_volumes(tx, instance)
     interface = tx.require(NetworkInterface, instance.interface_id)
     if interface.owner == instance.key:
         delete_interface(tx, interface)

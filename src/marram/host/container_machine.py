@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+from collections import defaultdict
 from pathlib import Path
 
 from marram.blobs.folder import Blobs
 from marram.cloud.ec2.records import Instance, console_blob
+from marram.host.container_snapshots import ContainerSnapshots
+from marram.host.container_volumes import ContainerVolumes
 from marram.host.hardware import describe_hardware
-from marram.host.machines import Boot
+from marram.host.machines import Boot, Plug
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command
 from marram.host.site import Site
+from marram.host.volume_files import volume_file
 from marram.linux.disks import ensure_disk
 from marram.linux.oci import Disk, Spec
 
@@ -25,24 +29,49 @@ class ContainerDriver:
         self._sandboxes = sandboxes
         self._networks = networks
         self._blobs = blobs
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._volumes = ContainerVolumes(site, sandboxes)
+        self._snapshots = ContainerSnapshots(self._volumes, self._turns)
 
     async def running(self, id: str) -> str | None:
         return await self._sandboxes.generation(id)
 
     async def boot(self, boot: Boot) -> None:
-        namespace = self._site.namespace(boot.instance.id)
-        await asyncio.to_thread(namespace.create)
-        await self._networks.plug(boot.interface, namespace)
-        spec = await asyncio.to_thread(self._prepare, boot)
-        await self._sandboxes.start(boot.instance.id, spec)
+        id = boot.instance.id
+        async with self._turns[id]:
+            namespace = self._site.namespace(id)
+            await asyncio.to_thread(namespace.create)
+            await self._networks.plug(boot.interface, namespace)
+            spec = await asyncio.to_thread(self._prepare, boot)
+            spec = await asyncio.to_thread(self._volumes.equip, id, spec, boot.plugs)
+            await self._sandboxes.start(id, spec)
 
     async def halt(self, id: str) -> None:
-        await self._sandboxes.stop(id)
-        self._site.namespace(id).delete()
+        async with self._turns[id]:
+            await self._snapshots.let_go(id)
+            await self._sandboxes.stop(id)
+            self._site.namespace(id).delete()
 
     async def remove(self, id: str) -> None:
-        await self._sandboxes.remove(id)
-        self._site.namespace(id).delete()
+        async with self._turns[id]:
+            await self._snapshots.let_go(id)
+            await self._sandboxes.remove(id)
+            self._site.namespace(id).delete()
+        self._turns.pop(id, None)
+
+    async def plug(self, id: str, plug: Plug) -> None:
+        async with self._turns[id]:
+            await self._snapshots.mend(id)
+            await asyncio.to_thread(self._volumes.plug, id, plug)
+
+    async def unplug(self, id: str, plug: Plug, *, force: bool) -> bool:
+        async with self._turns[id]:
+            await self._snapshots.mend(id)
+            return await asyncio.to_thread(self._volumes.unplug, id, plug, force)
+
+    async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
+        source = volume_file(self._site, plug.volume_id)
+        await self._snapshots.take(id, plug.volume_id, source, target)
 
     def _prepare(self, boot: Boot) -> Spec:
         instance = boot.instance

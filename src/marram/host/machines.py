@@ -1,15 +1,34 @@
 """Keeps a machine running for each instance that should run, and records what it sees."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, Vpc
+from marram.cloud.ec2.volume_attachments import device_name, volumes_of
+from marram.cloud.ec2.volume_records import Volume
+from marram.cloud.ec2.volumes import status_of
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.host.restarts import Restarts
 from marram.host.vpc_plan import dns_address
 from marram.reconcile.queue import SETTLED, Outcome
+
+
+@dataclass(frozen=True)
+class Plug:
+    volume_id: str
+    device: str
+    """Its name in the machine's /dev."""
+
+
+def granted_plug(tx: Transaction, volume: Volume) -> Plug | None:
+    """The only way to a volume's data: an attachment of the epoch that its host now honours."""
+    status, attachment = status_of(tx, volume), volume.attachment
+    if attachment and attachment.epoch == status.epoch and status.attachment != "detached":
+        return Plug(volume.id, device_name(attachment.device))
+    return None
 
 
 @dataclass(frozen=True)
@@ -20,10 +39,15 @@ class Boot:
     authority: str
     """The certificate that signs for AWS's host names in a VPC."""
     generation: str
+    plugs: tuple[Plug, ...]
 
 
 class Driver(Protocol):
-    """Every call may be repeated, or cut short by a crash."""
+    """Every call may be repeated, or cut short by a crash.
+
+    Calls that change one machine take effect in the order in which they were made. So a boot cannot
+    give a machine a volume that a later call has taken away.
+    """
 
     async def running(self, id: str) -> str | None:
         """The generation that it was booted with, if it runs. Its death wakes the caller."""
@@ -31,9 +55,18 @@ class Driver(Protocol):
     async def boot(self, boot: Boot) -> None: ...
 
     async def halt(self, id: str) -> None:
-        """Stop it, and keep its disk."""
+        """Stop it, and keep its disk. Afterwards it reaches no volume."""
 
     async def remove(self, id: str) -> None: ...
+
+    async def plug(self, id: str, plug: Plug) -> None:
+        """If it runs, give it the volume, at the size that the volume's file has now."""
+
+    async def unplug(self, id: str, plug: Plug, *, force: bool) -> bool:
+        """Whether it has lost the volume. One that it is using is taken only by force."""
+
+    async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
+        """Copy the volume as it is at one instant, or raise OSError."""
 
 
 class Machines:
@@ -60,7 +93,11 @@ class Machines:
         if running != generation:
             # An instance stays `running` through a reboot that was asked for, as on AWS.
             if running is None:
-                await self._report(instance, "starting", self._restarts.problem(instance.id))
+                failure = _failed_volume(self._database.read(), instance)
+                problem = failure or self._restarts.problem(instance.id)
+                await self._report(instance, "starting", problem)
+            if cause := _missing_volume(self._database.read(), instance):
+                return Outcome(cause)
             if wait := self._restarts.wait(instance.id, generation):
                 return wait
             try:
@@ -77,7 +114,8 @@ class Machines:
         interface = tx.require(NetworkInterface, instance.interface_id)
         dns = dns_address(tx.require(Vpc, interface.vpc_id))
         authority = installation_of(tx).aws_ca_certificate
-        await self._driver.boot(Boot(instance, interface, dns, authority, generation))
+        plugs = tuple(filter(None, (granted_plug(tx, each) for each in _wanted(tx, instance))))
+        await self._driver.boot(Boot(instance, interface, dns, authority, generation, plugs))
 
     async def _remove(self, id: str) -> None:
         if machine := self._database.read().get(Machine, id):
@@ -97,3 +135,21 @@ class Machines:
             tx.update(machine, state=state, starts=instance.starts, problem=problem)
 
         await self._database.transact(write)
+
+
+def _wanted(tx: Transaction, instance: Instance) -> list[Volume]:
+    attached = volumes_of(tx, instance.id)
+    return [volume for volume, attachment in attached if attachment.desired == "attached"]
+
+
+def _missing_volume(tx: Transaction, instance: Instance) -> str | None:
+    """A machine boots with all its volumes, since its user data may count on them."""
+    missing = (volume for volume in _wanted(tx, instance) if not granted_plug(tx, volume))
+    return next((f"its volume {volume.id}" for volume in missing), None)
+
+
+def _failed_volume(tx: Transaction, instance: Instance) -> str | None:
+    for volume in _wanted(tx, instance):
+        if (status := status_of(tx, volume)).state == "error":
+            return f"Its volume {volume.id} failed. {status.problem}"
+    return None

@@ -18,6 +18,7 @@ _SHARED = (
     "kube/mirror.py",
     "kube/objects.py",
     "linux/__init__.py",
+    "linux/loop_devices.py",
     "linux/programs.py",
     "reconcile/__init__.py",
     "reconcile/queue.py",

@@ -1,6 +1,8 @@
 """A sandbox as runc's `config.json`."""
 
-from collections.abc import Mapping
+import os
+import stat
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,10 @@ class Spec:
     folders: Mapping[str, Path] = field(default_factory=dict)
     """Bound writable, by their path inside. Files do as well."""
     read_only: Mapping[str, Path] = field(default_factory=dict)
+    block_devices: Sequence[int] = ()
+    """The device numbers that it may open, whether or not they exist yet."""
+    nodes: Mapping[str, Path] = field(default_factory=dict)
+    """The host's devices that it has from the start, by their path inside."""
     memory_mib: int | None = None
     cpus: int = 1
     """Its weight when CPUs are contended. A quota would make pods with higher limits fail."""
@@ -60,12 +66,15 @@ def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
     namespaces = [{"type": kind} for kind in ("pid", "mount", "uts", "ipc", "cgroup")]
     if spec.network:
         namespaces.append({"type": "network", "path": str(spec.network)})
+    nodes = {inside: _device_at(path) for inside, path in spec.nodes.items()}
+    granted = [*nodes.values(), *(_device("b", number) for number in spec.block_devices)]
     resources: dict[str, Any] = {
         "cpu": {"shares": 1024 * spec.cpus},
         "devices": [
             {"allow": False, "access": "rwm"},
             # The runc inside grants this to every pod, and cannot grant what it lacks.
             {"allow": spec.privileged, "access": "rwm", **TUN_DEVICE},
+            *({"allow": True, "access": "rwm", **device} for device in granted),
         ],
     }
     annotations = {GENERATION: spec.generation}
@@ -86,12 +95,24 @@ def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
             "namespaces": namespaces,
             "cgroupsPath": cgroups_path,
             "resources": resources,
+            "devices": [
+                {"path": inside, "fileMode": 0o660, **device} for inside, device in nodes.items()
+            ],
             "readonlyPaths": [
                 "/proc/sysrq-trigger",
                 *(f"/proc/sys/{name}" for name in HOST_WIDE_SYSCTLS),
             ],
         },
     }
+
+
+def _device(kind: str, number: int) -> dict[str, Any]:
+    return {"type": kind, "major": os.major(number), "minor": os.minor(number)}
+
+
+def _device_at(path: Path) -> dict[str, Any]:
+    status = path.stat()
+    return _device("b" if stat.S_ISBLK(status.st_mode) else "c", status.st_rdev)
 
 
 def _accounts_for_swap() -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from marram.linux.commands import TIMEOUT_SECONDS, CommandFailed, environment, run
 from marram.linux.disks import MOUNT_OPTIONS
+from marram.linux.loop_ranges import LoopRange
 from marram.linux.oci import DISK_MOUNT, GENERATION, Spec, oci_config
 
 
@@ -34,7 +35,7 @@ class Runc:
         with spec.console.open("ab+") as console:
             before = console.tell()
             status = subprocess.run(
-                [*launch, *self._command("run", "--detach", name)],
+                [*launch, *self.command("run", "--detach", name)],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -51,17 +52,26 @@ class Runc:
     def find(self, name: str) -> Running | None:
         if not (self.state / name / "state.json").exists():
             return None
-        state = json.loads(run(*self._command("state", name)))
-        if state["status"] != "running":
+        state = json.loads(run(*self.command("state", name)))
+        if state["status"] not in ("running", "paused"):
             return None
         return Running(state["pid"], state["annotations"][GENERATION])
 
     def delete(self, name: str) -> None:
-        """Kill what is left of it, and remove its cgroups."""
+        """Kill what is left of it, and remove its cgroups and its loop devices."""
         if (self.state / name).exists():
-            run(*self._command("delete", "--force", name))
+            run(*self.command("delete", "--force", name))
+        if loops := self.loops(name):
+            loops.release()
 
-    def _command(self, *arguments: str) -> list[str]:
+    def claim_loops(self, name: str) -> LoopRange:
+        """For a sandbox that is about to start."""
+        return self.loops(name) or LoopRange.new(f"{self.scope}-{name}")
+
+    def loops(self, name: str) -> LoopRange | None:
+        return LoopRange.of(f"{self.scope}-{name}")
+
+    def command(self, *arguments: str) -> list[str]:
         driver = ["--systemd-cgroup"] if _has_systemd() else []
         return [str(self.program), "--root", str(self.state), *driver, *arguments]
 

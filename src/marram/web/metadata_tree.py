@@ -4,8 +4,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
+from marram.cloud.ec2.instances import ROOT_DEVICE
 from marram.cloud.ec2.public_addresses import public_address_of
 from marram.cloud.ec2.records import Instance, NetworkInterface, SecurityGroup, Subnet, Vpc
+from marram.cloud.ec2.volume_attachments import device_name, volumes_of
 from marram.cloud.ec2.zones import zone_id
 from marram.cloud.iam.records import InstanceProfile, Role
 from marram.cloud.iam.roles import trusts_service
@@ -49,6 +51,7 @@ def metadata_tree(tx: Transaction, instance: Instance) -> Node:
         "meta-data": {
             "ami-id": instance.image_id,
             "ami-launch-index": str(instance.launch_index),
+            "block-device-mapping": _block_devices(tx, instance),
             "hostname": instance.hostname,
             "iam": _iam(tx, instance),
             "instance-id": instance.id,
@@ -73,6 +76,14 @@ def metadata_tree(tx: Transaction, instance: Instance) -> Node:
         "user-data": instance.user_data or None,
         "dynamic": {"instance-identity": {"document": partial(_identity, instance, interface)}},
     }
+
+
+def _block_devices(tx: Transaction, instance: Instance) -> Node:
+    """As on AWS, only the volumes that it had when it last started."""
+    attachments = (attachment for _, attachment in volumes_of(tx, instance.id))
+    at_start = (each for each in attachments if each.created <= instance.started)
+    numbered = {f"ebs{n}": device_name(each.device) for n, each in enumerate(at_start, 1)}
+    return {"ami": device_name(ROOT_DEVICE), **numbered, "root": ROOT_DEVICE}
 
 
 def _public_keys(instance: Instance) -> Node:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from marram.api.ec2.kinds import VPC, Kind, arn, arn_of, distinct
+from marram.api.ec2.kinds import VOLUME, VPC, Kind, arn, arn_of, distinct
 from marram.api.ec2.parameters import Request
 from marram.api.ec2.tagging import specified_tags
 from marram.api.operation import Access, AccessRule, Call
 from marram.cloud.ec2.records import Instance, MetadataOptions
+from marram.cloud.ec2.volume_records import Snapshot, Volume
 from marram.cloud.record import Record
 from marram.cloud.tags import tag_conditions
 
@@ -48,7 +49,24 @@ def access_to(record: Record) -> Access:
         context["ec2:Vpc"] = [arn(record.region, record.account, VPC.name, vpc_id)]
     if isinstance(record, Instance):
         context |= instance_conditions(record.instance_type, record.metadata)
+    elif isinstance(record, Volume):
+        settings = record.settings
+        context |= volume_conditions(
+            record.zone, settings.size_gib, settings.type, record.encrypted
+        )
+    elif isinstance(record, Snapshot):
+        parent = arn(record.region, record.account, VOLUME.name, record.volume_id)
+        context["ec2:ParentVolume"] = [parent]
     return Access(arn_of(record), context)
+
+
+def volume_conditions(zone: str, size_gib: int, type: str, encrypted: bool) -> dict[str, list[str]]:
+    return {
+        "ec2:AvailabilityZone": [zone],
+        "ec2:VolumeSize": [str(size_gib)],
+        "ec2:VolumeType": [type],
+        "ec2:Encrypted": [str(encrypted).lower()],
+    }
 
 
 def instance_conditions(instance_type: str, metadata: MetadataOptions) -> dict[str, list[str]]:

@@ -13,11 +13,13 @@ from marram.api.ec2.interfaces import change_filtering, on_groups
 from marram.api.ec2.kinds import INSTANCE
 from marram.api.ec2.parameters import Request, at_most_one, attribute_changes, require_attribute
 from marram.api.ec2.security_groups import group_identifiers
+from marram.api.ec2.volume_shapes import block_device_mappings
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.ec2.instance_types import instance_type_named
 from marram.cloud.ec2.instances import require_state
 from marram.cloud.ec2.records import Instance, MetadataOptions, NetworkInterface
-from marram.wire.errors import AwsError
+from marram.cloud.ec2.volume_attachments import device_name, volumes_of
+from marram.wire.errors import AwsError, shown
 
 if TYPE_CHECKING:
     from types_boto3_ec2 import type_defs as aws
@@ -47,7 +49,7 @@ def describe_attribute(call: Call, request: aws.DescribeInstanceAttributeRequest
         "disableApiTermination": {"DisableApiTermination": {"Value": False}},
         "disableApiStop": {"DisableApiStop": {"Value": False}},
         "ebsOptimized": {"EbsOptimized": {"Value": instance.ebs_optimized}},
-        "blockDeviceMapping": {"BlockDeviceMappings": []},
+        "blockDeviceMapping": {"BlockDeviceMappings": block_device_mappings(call.tx, instance.id)},
     }
     if request["Attribute"] not in attributes:
         raise AwsError(
@@ -62,13 +64,20 @@ def describe_attribute(call: Call, request: aws.DescribeInstanceAttributeRequest
     "ec2",
     "ModifyInstanceAttribute",
     access=all_of(ON_INSTANCE, on_groups),
-    honours=["InstanceId", *CHANGEABLE],
-    defaults={"BlockDeviceMappings.Ebs.DeleteOnTermination": None},
+    honours=[
+        "InstanceId",
+        *CHANGEABLE,
+        "BlockDeviceMappings.DeviceName",
+        "BlockDeviceMappings.Ebs.VolumeId",
+        "BlockDeviceMappings.Ebs.DeleteOnTermination",
+    ],
 )
 def modify_attribute(call: Call, request: aws.ModifyInstanceAttributeRequestTypeDef) -> Shape:
     require_attribute(request, "InstanceId")
-    at_most_one(request, *CHANGEABLE)
+    at_most_one(request, *CHANGEABLE, "BlockDeviceMappings")
     instance = _living(call, request)
+    for mapping in request.get("BlockDeviceMappings", []):
+        _change_mapping(call, instance, mapping)
     changes = attribute_changes(request, instance_type="InstanceType", user_data="UserData")
     if changes:
         require_state(call.tx, instance, "change its type or user data", "stopped")
@@ -120,6 +129,20 @@ def checked_user_data(data: bytes) -> bytes:
             f"User data is limited to {MAX_USER_DATA_BYTES} bytes, and this has {len(data)}.",
         )
     return data
+
+
+def _change_mapping(call: Call, instance: Instance, mapping: Request) -> None:
+    device, ebs = mapping.get("DeviceName", ""), mapping.get("Ebs", {})
+    for volume, attachment in volumes_of(call.tx, instance.id):
+        same_device = device_name(attachment.device) == device_name(device)
+        if same_device and ebs.get("VolumeId", volume.id) == volume.id:
+            doomed = ebs.get("DeleteOnTermination", attachment.delete_on_termination)
+            call.tx.update(volume, attachment=replace(attachment, delete_on_termination=doomed))
+            return
+    raise AwsError(
+        "InvalidInstanceAttributeValue",
+        f"The instance '{instance.id}' has no such volume attached as {shown(device)}.",
+    )
 
 
 def _living(call: Call, request: Request) -> Instance:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from marram.api.ec2 import interface_shapes
-from marram.api.ec2.filters import Filters, Reader, always, reader_named
+from marram.api.ec2.filters import Filters, Reader, always, member, reader_named
 from marram.api.ec2.tagging import tag_list
+from marram.api.ec2.volume_shapes import block_device_mappings
 from marram.api.operation import Shape
 from marram.cloud.ec2.instance_types import INSTANCE_TYPES
 from marram.cloud.ec2.instances import State, instance_state
@@ -29,6 +30,11 @@ def _of_interface(name: str) -> Reader[Instance]:
     return lambda tx, instance: [read(tx, eni) for eni in _interfaces(tx, instance)]
 
 
+def _of_devices(*path: str) -> Reader[Instance]:
+    read = member(*path)
+    return lambda tx, instance: [read(tx, each) for each in block_device_mappings(tx, instance.id)]
+
+
 STATUS_FILTERS: Filters[Instance] = {
     "availability-zone": "zone",
     "availability-zone-id": lambda tx, instance: zone_id(instance.zone),
@@ -46,6 +52,10 @@ FILTERS: Filters[Instance] = {
     "architecture": always(ARCHITECTURE),
     "iam-instance-profile.id": "instance_profile_id",
     "iam-instance-profile.arn": lambda tx, instance: (_profile(tx, instance) or {}).get("Arn"),
+    "block-device-mapping.device-name": _of_devices("DeviceName"),
+    "block-device-mapping.volume-id": _of_devices("Ebs", "VolumeId"),
+    "block-device-mapping.status": _of_devices("Ebs", "Status"),
+    "block-device-mapping.delete-on-termination": _of_devices("Ebs", "DeleteOnTermination"),
     "ip-address": _of_interface("association.public-ip"),
     "instance.group-id": _of_interface("group-id"),
     "instance.group-name": _of_interface("group-name"),
@@ -154,7 +164,7 @@ def _shape(tx: Transaction, instance: Instance) -> Shape:
         "VirtualizationType": "hvm",
         "EbsOptimized": instance.ebs_optimized,
         "KeyName": instance.key_name,
-        "BlockDeviceMappings": [],
+        "BlockDeviceMappings": block_device_mappings(tx, instance.id),
         "ProductCodes": [],
         "Tags": tag_list(instance) or None,
     }

@@ -9,6 +9,7 @@ from marram.api.operation import Call
 from marram.cloud.ec2 import records
 from marram.cloud.ec2.key_pairs import KeyPair
 from marram.cloud.ec2.launch_templates import LaunchTemplate
+from marram.cloud.ec2.volume_records import Snapshot, Volume
 from marram.cloud.record import Record
 from marram.wire.errors import AwsError
 
@@ -104,6 +105,8 @@ ADDRESS_ASSOCIATION = Kind(
     "InvalidAssociationID.NotFound",
     "InvalidAssociationID.Malformed",
 )
+VOLUME = Kind(Volume, "vol", "InvalidVolume.NotFound", "InvalidVolumeID.Malformed")
+SNAPSHOT = Kind(Snapshot, "snap", "InvalidSnapshot.NotFound", "InvalidSnapshotID.Malformed")
 
 TAGGABLE: tuple[Kind[Record], ...] = (
     VPC,
@@ -119,11 +122,14 @@ TAGGABLE: tuple[Kind[Record], ...] = (
     ELASTIC_IP,
     RULE,
     INTERFACE,
+    VOLUME,
+    SNAPSHOT,
 )
 
 
 def arn(region: str, account: str, resource_type: str, id: str) -> str:
-    return f"arn:aws:ec2:{region}:{account}:{resource_type}/{id}"
+    owner = "" if resource_type == SNAPSHOT.name else account
+    return f"arn:aws:ec2:{region}:{owner}:{resource_type}/{id}"
 
 
 def arn_of(record: Record) -> str:

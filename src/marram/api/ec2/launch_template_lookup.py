@@ -5,6 +5,7 @@ import re
 
 from marram.api.ec2.instance_shapes import metadata_shape
 from marram.api.ec2.kinds import INSTANCE, LAUNCH_TEMPLATE
+from marram.api.ec2.launch_volumes import launch_volume_shape
 from marram.api.ec2.parameters import Request, at_most_one, required
 from marram.api.operation import Call, Shape
 from marram.cloud.ec2.instances import ROOT_DEVICE
@@ -71,19 +72,24 @@ def data_of(version: LaunchTemplateVersion) -> Shape:
         "UserData": base64.b64encode(spec.user_data).decode(),
         "MetadataOptions": metadata_shape(spec.metadata),
         "BlockDeviceMappings": [
-            {"DeviceName": ROOT_DEVICE, "Ebs": {"VolumeSize": spec.root_volume.size_gib}}
+            {"DeviceName": ROOT_DEVICE, "Ebs": {"VolumeSize": spec.root_volume.size_gib}},
+            *map(launch_volume_shape, spec.volumes),
         ],
         "TagSpecifications": [{"ResourceType": INSTANCE.name, "Tags": tags}],
     }
 
 
 def laid_over(data: Request, request: Request) -> Request:
-    """RunInstances' own members win over a template's. Tags and options add up."""
+    """RunInstances' own members win over a template's. Tags, options and devices add up."""
     result = {**data, **request}
     for member in ("MetadataOptions", "Placement"):
         result[member] = data.get(member, {}) | request.get(member, {})
     tags = "TagSpecifications"
     result[tags] = data.get(tags, []) + request.get(tags, [])
+    devices = "BlockDeviceMappings"
+    given = {mapping.get("DeviceName") for mapping in request.get(devices, [])}
+    kept = [each for each in data.get(devices, []) if each.get("DeviceName") not in given]
+    result[devices] = kept + request.get(devices, [])
     if "SecurityGroupIds" in request or "SecurityGroups" in request:
         result |= {name: request.get(name, []) for name in ("SecurityGroupIds", "SecurityGroups")}
     if data.get("NetworkInterfaces") and not request.get("NetworkInterfaces"):

@@ -20,7 +20,9 @@ from marram.api.ec2.launch_network import (
     launch_network,
 )
 from marram.api.ec2.launch_template_lookup import laid_over, users_template_in, version_of
+from marram.api.ec2.launch_volumes import further_volumes
 from marram.api.ec2.parameters import Request, required
+from marram.api.ec2.volumes import access_to_new_volume
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.instance_types import DEFAULT_TYPE
@@ -57,6 +59,9 @@ def _access(call: Call, request: Request) -> Iterator[Access]:
     else:
         vpc = arn(call.region, call.account, VPC.name, network.subnet.vpc_id)
         yield from to_create(INTERFACE, more={"ec2:Vpc": [vpc]})
+    for volume in further_volumes(request, {}):
+        zone = network.subnet.zone
+        yield from access_to_new_volume(call, request, "RunInstances", zone, volume.spec)
     profile = _profile(call, request)
     if profile and profile.role_id:
         role = call.tx.require(Role, profile.role_id)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from marram.api.ec2.access import access_to
 from marram.api.ec2.images import cached_release
 from marram.api.ec2.kinds import GROUP, LAUNCH_TEMPLATE
-from marram.api.ec2.launch_settings import checked_volume_size, plain_settings
+from marram.api.ec2.launch_settings import plain_settings
 from marram.api.ec2.launch_template_lookup import find_template, users_template_in, version_of
+from marram.api.ec2.launch_volumes import checked_volume_size
 from marram.api.ec2.security_groups import group_named
 from marram.api.operation import Access, Call, Shape
 from marram.cloud.ec2.instance_types import instance_type_named

@@ -17,6 +17,9 @@ from marram.cloud.ec2.records import (
     RootVolume,
     Subnet,
 )
+from marram.cloud.ec2.volume_attachments import attach
+from marram.cloud.ec2.volume_records import LaunchVolume
+from marram.cloud.ec2.volumes import draft_volume
 from marram.cloud.ec2.zones import private_dns_name
 from marram.cloud.placement import NoCapacity, place_machine, require_right_to_machines
 from marram.cloud.record import new_id, now
@@ -39,6 +42,7 @@ class LaunchSpec(msgspec.Struct, frozen=True, kw_only=True):
     tags: dict[str, str] = {}
     interface_tags: dict[str, str] = {}
     root_volume: RootVolume = RootVolume()
+    volumes: tuple[LaunchVolume, ...] = ()
     key_name: str | None = None
     monitoring: bool = False
     ebs_optimized: bool = False
@@ -99,8 +103,14 @@ def launch(
         reservation_id=new_id("r"),
         group_key=group_key,
     )
+    drafts = [
+        draft_volume(tx, *scope, subnet.zone, each.spec, instance.host_id) for each in spec.volumes
+    ]
     if instance.public_ip:
         new_public_address(tx, instance, interface.id)
+    for volume, each in zip(drafts, spec.volumes, strict=True):
+        doomed = each.delete_on_termination
+        attach(tx, volume, instance, each.device, delete_on_termination=doomed, at=instance.started)
     tx.update(interface, attached_to=key)
     return tx.put(instance)
 

@@ -1,0 +1,131 @@
+"""Volumes and snapshots: what was asked for, and what their host sees."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from marram.cloud.record import Record, now
+
+
+class VolumeSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """What ModifyVolume can change. All but the size is only recorded."""
+
+    size_gib: int
+    type: str = "gp2"
+    iops: int | None = None
+    throughput: int | None = None
+
+
+class VolumeSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """A volume as a request gives it. With no size, it takes its snapshot's."""
+
+    size_gib: int | None = None
+    snapshot_id: str | None = None
+    type: str = "gp2"
+    iops: int | None = None
+    throughput: int | None = None
+    encrypted: bool = False
+    kms_key_id: str | None = None
+    tags: dict[str, str] = {}
+
+
+class LaunchVolume(msgspec.Struct, frozen=True, kw_only=True):
+    device: str
+    spec: VolumeSpec
+    delete_on_termination: bool = True
+
+
+class Attachment(msgspec.Struct, frozen=True, kw_only=True):
+    """It stays on its volume until the host has let go, so a volume never has two."""
+
+    instance_id: str
+    device: str
+    epoch: int
+    created: datetime
+    desired: Literal["attached", "detached", "forced off"] = "attached"
+    delete_on_termination: bool = False
+
+
+class Modification(msgspec.Struct, frozen=True, kw_only=True):
+    number: int
+    original: VolumeSettings
+    started: datetime = msgspec.field(default_factory=now)
+
+
+class Volume(Record, frozen=True, kw_only=True):
+    kind = "volume"
+
+    host_id: str
+    zone: str
+    settings: VolumeSettings
+    """The latest that were asked for."""
+    snapshot_id: str | None = None
+    encrypted: bool = False
+    kms_key_id: str | None = None
+    """These two are only recorded."""
+    epoch: int = 0
+    """How many attachments it has had."""
+    attachment: Attachment | None = None
+    modification: Modification | None = None
+    """The latest one."""
+
+    @property
+    def instance_id(self) -> str | None:
+        return self.attachment.instance_id if self.attachment else None
+
+
+class VolumeStatus(Record, frozen=True, kw_only=True):
+    """Under the volume's id, from before its file is made until that is gone. The host's alone."""
+
+    kind = "volume-status"
+
+    state: Literal["creating", "ready", "error"] = "creating"
+    problem: str | None = None
+    """Why it could not be made, or cannot be attached."""
+    epoch: int = 0
+    """The only attachment that may reach the data."""
+    attachment: Literal["attaching", "attached", "busy", "detached"] = "detached"
+    modification: int = 0
+    """The number of the last one that ended."""
+    modified: datetime | None = None
+    modification_failure: str | None = None
+
+    def uses(self) -> Iterable[str]:
+        return [Volume.key_of(self.id)]
+
+
+class Snapshot(Record, frozen=True, kw_only=True):
+    """A whole copy, which needs nothing of its volume once it is made."""
+
+    kind = "snapshot"
+
+    host_id: str
+    volume_id: str
+    size_gib: int
+    description: str = ""
+    encrypted: bool = False
+    kms_key_id: str | None = None
+
+
+class SnapshotStatus(Record, frozen=True, kw_only=True):
+    """Under the snapshot's id, from before its file is made until that is gone. The host's."""
+
+    kind = "snapshot-status"
+
+    state: Literal["pending", "completed", "error"] = "pending"
+    problem: str | None = None
+    stored_bytes: int | None = None
+    completed: datetime | None = None
+
+    def uses(self) -> Iterable[str]:
+        return [Snapshot.key_of(self.id)]
+
+
+class FullDisk(Record, frozen=True, kw_only=True):
+    """Exists, under a host's id, while the host sees no room for volumes."""
+
+    kind = "full-disk"
+
+    cause: str

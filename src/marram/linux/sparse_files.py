@@ -1,0 +1,84 @@
+"""Files that take only the room that they use, and get their names only once they are on disk."""
+
+import asyncio
+import errno
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+STEP_BYTES = 32 << 20
+
+
+def stored_bytes(path: Path) -> int:
+    return path.stat().st_blocks * 512
+
+
+@asynccontextmanager
+async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
+    """Gives an empty draft to fill."""
+    draft = path.with_suffix(".draft")
+    try:
+        draft.touch(0o600)
+        yield draft
+        await asyncio.to_thread(resize, draft, size)
+        draft.replace(path)
+        for folder in (path.parent, path.parent.parent):
+            await asyncio.to_thread(_sync, folder)
+    finally:
+        await asyncio.to_thread(draft.unlink, missing_ok=True)
+
+
+def resize(path: Path, size: int) -> None:
+    os.truncate(path, size)
+    _sync(path)
+
+
+def erase(path: Path) -> None:
+    """Its room comes back even if something still has it open."""
+    for each in (path, path.with_suffix(".draft")):
+        if each.exists():
+            os.truncate(each, 0)
+            each.unlink()
+
+
+async def copy(source: Path, target: Path, unchanged: Callable[[], bool] = lambda: True) -> bool:
+    """Whether it got to the end with `unchanged` still true. The caller sets the copy's size.
+
+    Where the file system can share blocks between files, the kernel does that instead.
+    """
+    position: int | None = 0
+    await asyncio.to_thread(os.truncate, target, 0)
+    while position is not None:
+        position = await asyncio.to_thread(_copy_some, source, target, position)
+        if not unchanged():
+            return False
+    return True
+
+
+def _copy_some(source: Path, target: Path, position: int) -> int | None:
+    """Where to go on from, if anywhere."""
+    with source.open("rb", buffering=0) as reader, target.open("r+b", buffering=0) as writer:
+        descriptors, left = (reader.fileno(), writer.fileno()), STEP_BYTES
+        if position == 0:
+            # A loop device writes past the page cache, which an earlier copy may have filled.
+            os.posix_fadvise(reader.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        while left:
+            try:
+                start = reader.seek(position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return None
+                raise
+            length = min(reader.seek(start, os.SEEK_HOLE) - start, left)
+            copied = os.copy_file_range(*descriptors, length, start, start)
+            position, left = start + copied, left - copied
+    return position
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
