@@ -36,7 +36,7 @@ class LoopRange:
     @classmethod
     def new(cls, owner: str) -> "LoopRange":
         used = {each.number // SPAN * SPAN for each in existing_devices() if each.backing_file}
-        with open(os.memfd_create(owner), "r+b") as file:
+        with os.fdopen(os.memfd_create(owner), "r+b") as file:
             for number in CLAIMS:
                 if number not in used and LoopDevice(number).bind(file.fileno(), f"{owner} claim"):
                     return cls(owner, LoopDevice(number))
