@@ -7,9 +7,11 @@ from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance, Vpc
 from marram.cloud.eks.records import Cluster, Member
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import Installation, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
+from marram.host.balancers import Balancers
 from marram.host.consoles import trim_console
 from marram.host.container_machine import ContainerDriver
 from marram.host.edge import ensure_edge
@@ -41,6 +43,7 @@ class Agent:
         self._uplink = Uplink(site)
         self._sandboxes = Sandboxes(site)
         self._networks = Networks(database, site, self._sandboxes, serve_vpc)
+        self._balancers = Balancers(database, site, self._sandboxes, self._networks)
         self._changes: NetworkChanges | None = None
         driver = ContainerDriver(site, self._sandboxes, self._networks, blobs)
         members = Members(database, site, self._sandboxes, self._networks, blobs)
@@ -51,6 +54,7 @@ class Agent:
             Reconciler("networks", Vpc, self._networks.reconcile),
             Reconciler("machines", Instance, Machines(database, driver).reconcile),
             Reconciler("members", Member, members.reconcile),
+            Reconciler("balancers", LoadBalancer, self._balancers.reconcile),
             *volume_reconcilers(database, site, driver),
             log_shipping(database, self._sandboxes, blobs),
         ]
@@ -66,6 +70,7 @@ class Agent:
     def close(self) -> None:
         """Workloads go on."""
         self._networks.close()
+        self._balancers.close()
         if self._changes:
             self._changes.close()
 

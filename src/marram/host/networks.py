@@ -60,7 +60,9 @@ class Networks:
             await self._sandboxes.remove(vpc_id)
         return SETTLED
 
-    async def plug(self, interface: NetworkInterface, namespace: Namespace) -> None:
+    async def plug(
+        self, interface: NetworkInterface, namespace: Namespace, link: str = "eth0"
+    ) -> None:
         """Returns once the interface carries packets, under the rules that the records have now."""
         # The caller should not be woken by every change in the VPC.
         watching = on_read.set(None)
@@ -70,7 +72,7 @@ class Networks:
                 if plan is None or interface.id not in plan.ports:
                     raise LookupError(f"{interface.id} is not attached.")
                 router = Router(self._site, interface.vpc_id)
-                await asyncio.to_thread(router.plug, plan.ports[interface.id], namespace)
+                await asyncio.to_thread(router.plug, plan.ports[interface.id], namespace, link)
         finally:
             on_read.reset(watching)
 

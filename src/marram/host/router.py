@@ -55,19 +55,20 @@ class Router:
         with self.namespace.entered():
             forget_connections(cidrs)
 
-    def plug(self, port: Port, machine: Namespace) -> None:
-        """Give a new namespace its `eth0`, as DHCP would leave it."""
+    def plug(self, port: Port, machine: Namespace, link: str) -> None:
+        """Give a namespace its link, as DHCP would leave it."""
         with self.namespace.entered(), machine.reference() as inner:
             network.delete_link(port.link)
             network.ip(
-                f"link add {port.link} up type veth peer eth0 address {port.mac} netns {inner}",
+                f"link add {port.link} up type veth peer {link} address {port.mac} netns {inner}",
                 *(f"route replace {route}" for route in _routes(port).values()),
+                *_way_back(port),
             )
         with machine.entered():
             network.ip(
-                f"address add {port.address}/32 dev eth0",
-                "link set eth0 up",
-                f"route add default via {port.gateway} dev eth0 onlink",
+                f"address add {port.address}/32 dev {link}",
+                f"link set {link} up",
+                f"route replace default via {port.gateway} dev {link} onlink",
             )
 
     def remove(self) -> None:
@@ -100,6 +101,14 @@ def _sync_routes(plan: VpcPlan) -> None:
         if port.link in links:
             routes |= _routes(port)
     network.sync_routes(routes)
+    carriers = (port for port in plan.ports.values() if port.carries_clients)
+    network.sync_rules({port.mark: [f"fwmark {port.mark}"] for port in carriers})
+
+
+def _way_back(port: Port) -> list[str]:
+    """For the answers to a network load balancer's clients, which the firewall marks."""
+    route = f"route replace default via {port.address} dev {port.link} onlink table {port.mark}"
+    return [route] if port.carries_clients else []
 
 
 def _routes(port: Port) -> dict[str, str]:

@@ -26,6 +26,16 @@ def _base_chains(plan: VpcPlan) -> Iterator[str]:
         return by_link(side, {p.link: f"goto {name}-{p.link}" for p in plan.ports.values()})
 
     yield chain("sources", "type filter hook prerouting priority raw", by_port("iifname", "source"))
+    if carriers := [port for port in plan.ports.values() if port.carries_clients]:
+        yield chain(
+            "returns",
+            "type filter hook prerouting priority mangle",
+            *(
+                f'ct state new iifname "{p.link}" ip saddr != {p.address} ct mark set {p.mark}'
+                for p in carriers
+            ),
+            "ct direction reply ct mark != 0 meta mark set ct mark",
+        )
     yield chain(
         "input",
         "type filter hook input priority filter; policy drop",
@@ -56,9 +66,10 @@ def _port_chains(port: Port) -> Iterator[str]:
         *([] if port.checks_source else ["fib daddr type != local accept"]),
         "drop",
     )
-    for direction in ("egress", "ingress"):
+    unfiltered = port.carries_clients and not port.group_ids
+    for direction, allow in (("egress", "goto deliver"), ("ingress", "accept")):
         groups = (f"jump {direction}-{group}" for group in port.group_ids)
-        yield chain(f"{direction}-{port.link}", *groups, "drop")
+        yield chain(f"{direction}-{port.link}", *groups, allow if unfiltered else "drop")
 
 
 def _member_sets(plan: VpcPlan) -> Iterator[str]:
@@ -72,7 +83,19 @@ def _member_sets(plan: VpcPlan) -> Iterator[str]:
 def _group_chains(plan: VpcPlan) -> Iterator[str]:
     for group, rules in plan.rules.items():
         yield chain(f"egress-{group}", *_rules((r for r in rules if r.egress), "goto deliver"))
-        yield chain(f"ingress-{group}", *_rules((r for r in rules if not r.egress), "accept"))
+        yield chain(
+            f"ingress-{group}",
+            *_rules((r for r in rules if not r.egress), "accept"),
+            *_through_balancers(plan, rules),
+        )
+
+
+def _through_balancers(plan: VpcPlan, rules: Iterable[SecurityGroupRule]) -> Iterator[str]:
+    """To admit a network load balancer's group is to admit its clients, whatever their address."""
+    for rule in (rule for rule in rules if not rule.egress and is_ipv4(rule)):
+        for port in plan.ports.values():
+            if port.carries_clients and rule.peer_group_id in port.group_ids:
+                yield f'iifname "{port.link}" {matching(rule, "0.0.0.0/0")} accept'
 
 
 def _rules(rules: Iterable[SecurityGroupRule], verdict: str) -> Iterator[str]:

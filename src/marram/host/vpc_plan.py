@@ -1,7 +1,7 @@
 """What a VPC's router should do, worked out from the records with no side effect."""
 
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 
 from marram.cloud.ec2.network_acls import acl_of
 from marram.cloud.ec2.public_addresses import public_address_of
@@ -20,6 +20,7 @@ from marram.cloud.ec2.records import (
 )
 from marram.cloud.ecr.names import registry_names
 from marram.cloud.eks.records import Cluster
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.host.site import link_name
@@ -32,7 +33,7 @@ LINK_LOCAL_DNS = "169.254.169.253"
 
 @dataclass(frozen=True)
 class Port:
-    """The interface of a machine or of a control plane."""
+    """The interface of a machine, a control plane or a load balancer."""
 
     link: str
     subnet_id: str
@@ -44,6 +45,13 @@ class Port:
     public_address: str | None
     group_ids: tuple[str, ...]
     checks_source: bool
+    carries_clients: bool = False
+    """A network load balancer's. What it sends for a client is answered through it."""
+
+    @property
+    def mark(self) -> int:
+        """For its packets and its routing table. NAT gateways' marks are far lower."""
+        return int(IPv4Address(self.address))
 
     @property
     def cidrs(self) -> tuple[str, ...]:
@@ -113,7 +121,7 @@ def plan_vpc(tx: Transaction, vpc: Vpc) -> VpcPlan:
     return VpcPlan(
         cidrs=vpc.cidrs,
         dns_addresses=(dns_address(vpc), LINK_LOCAL_DNS) if vpc.dns_support else (),
-        ports={interface.id: _port(tx, interface) for interface in interfaces},
+        ports={interface.id: port_of(tx, interface) for interface in interfaces},
         internet_gateway_id=gateway.id if gateway else None,
         nats={nat.id: Nat(nat.subnet_id, nat.public_address) for nat in nats},
         subnets={s.id: SubnetPlan(s.cidr, _routes(tx, s), acls[s.id].id) for s in subnets},
@@ -126,11 +134,9 @@ def plan_vpc(tx: Transaction, vpc: Vpc) -> VpcPlan:
 def public_names(tx: Transaction) -> dict[str, str]:
     installation = installation_of(tx)
     own = (installation.api_name, installation.issuer_name, *registry_names(tx))
-    return dict.fromkeys(own, installation.api_address) | {
-        cluster.endpoint_name: cluster.public_address
-        for cluster in tx.all(Cluster)
-        if cluster.public_address
-    }
+    clusters = {c.endpoint_name: c.public_address for c in tx.all(Cluster) if c.public_address}
+    balancers = {b.dns_name: b.addresses[0] for b in tx.all(LoadBalancer, deleting=False)}
+    return dict.fromkeys(own, installation.api_address) | clusters | balancers
 
 
 def _has_link(interface: NetworkInterface) -> bool:
@@ -139,8 +145,10 @@ def _has_link(interface: NetworkInterface) -> bool:
     return holder is not None and not holder.startswith(NatGateway.key_of(""))
 
 
-def _port(tx: Transaction, interface: NetworkInterface) -> Port:
+def port_of(tx: Transaction, interface: NetworkInterface) -> Port:
     subnet = tx.require(Subnet, interface.subnet_id)
+    holder = tx.by_key(interface.attached_to or "")
+    carries_clients = isinstance(holder, LoadBalancer) and holder.type == "network"
     return Port(
         link=link_name("eni", interface.id),
         subnet_id=subnet.id,
@@ -150,7 +158,8 @@ def _port(tx: Transaction, interface: NetworkInterface) -> Port:
         delegated=(*interface.prefixes, *(f"{a}/32" for a in interface.secondary_addresses)),
         public_address=public_address_of(tx, interface.id),
         group_ids=interface.group_ids,
-        checks_source=interface.source_dest_check,
+        checks_source=interface.source_dest_check and not carries_clients,
+        carries_clients=carries_clients,
     )
 
 

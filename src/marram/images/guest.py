@@ -19,6 +19,7 @@ _SHARED = (
     "kube/objects.py",
     "linux/__init__.py",
     "linux/loop_devices.py",
+    "linux/balancing.py",
     "linux/programs.py",
     "reconcile/__init__.py",
     "reconcile/queue.py",

@@ -3,7 +3,7 @@
 import os
 import socket
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
 
@@ -12,27 +12,57 @@ GET, DELETE = 0x101, 0x102
 DUMP, ACKNOWLEDGE = 0x301, 0x5
 ERROR, DONE = 2, 3
 ORIGINAL, REPLY = 1, 2
-ADDRESSES = 1
+ADDRESSES, PORTS = 1, 2
+SOURCE, DESTINATION = 1, 2
+PROTOCOL, SOURCE_PORT = 1, 2
+PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 NESTED = 0x8000
 
 MESSAGE = struct.Struct("IHHII")
 ATTRIBUTE = struct.Struct("HH")
 IPV4 = struct.pack("B3x", socket.AF_INET)
 
+Attributes = dict[int, bytes]
+Endpoint = tuple[str, str, int]
+"""`tcp` or `udp`, an address and a port."""
+
 
 def forget_connections(cidrs: Collection[str]) -> None:
     """The next packet to or from these addresses is judged, and translated, afresh."""
     blocks = [IPv4Network(cidr) for cidr in cidrs]
+
+    def touches(connection: Attributes) -> bool:
+        ends = (_attributes(connection[side])[ADDRESSES] for side in (ORIGINAL, REPLY))
+        addresses = {IPv4Address(each) for end in ends for each in _attributes(end).values()}
+        return any(address in block for address in addresses for block in blocks)
+
+    _forget(touches)
+
+
+def forget_translations(endpoints: Collection[Endpoint]) -> None:
+    """Forget the connections whose destination was translated to one of these."""
+    packed = {
+        (bytes([PROTOCOLS[protocol]]), socket.inet_aton(address), port.to_bytes(2))
+        for protocol, address, port in endpoints
+    }
+
+    def leads_there(connection: Attributes) -> bool:
+        asked, reply = (_attributes(connection[side]) for side in (ORIGINAL, REPLY))
+        source, ports = _attributes(reply[ADDRESSES])[SOURCE], _attributes(reply[PORTS])
+        translated = source != _attributes(asked[ADDRESSES])[DESTINATION]
+        return translated and (ports[PROTOCOL], source, ports.get(SOURCE_PORT)) in packed
+
+    _forget(leads_there)
+
+
+def _forget(is_doomed: Callable[[Attributes], bool]) -> None:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER) as kernel:
-        for connection in map(_attributes, list(_ask(kernel, GET, DUMP))):
-            ends = (_attributes(connection[side])[ADDRESSES] for side in (ORIGINAL, REPLY))
-            addresses = {IPv4Address(each) for end in ends for each in _attributes(end).values()}
-            if any(address in block for address in addresses for block in blocks):
-                key = connection[ORIGINAL]
-                named = ATTRIBUTE.pack(ATTRIBUTE.size + len(key), ORIGINAL | NESTED) + key
-                # It may have expired meanwhile.
-                with suppress(FileNotFoundError):
-                    list(_ask(kernel, DELETE, ACKNOWLEDGE, named))
+        for connection in filter(is_doomed, map(_attributes, list(_ask(kernel, GET, DUMP)))):
+            key = connection[ORIGINAL]
+            named = ATTRIBUTE.pack(ATTRIBUTE.size + len(key), ORIGINAL | NESTED) + key
+            # It may have expired meanwhile.
+            with suppress(FileNotFoundError):
+                list(_ask(kernel, DELETE, ACKNOWLEDGE, named))
 
 
 def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes = b"") -> Iterator[bytes]:
@@ -49,7 +79,7 @@ def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes = b"") -> Ite
             yield answer[len(IPV4) :]
 
 
-def _attributes(packed: bytes) -> dict[int, bytes]:
+def _attributes(packed: bytes) -> Attributes:
     found = {}
     while packed:
         size, kind = ATTRIBUTE.unpack_from(packed)

@@ -9,6 +9,8 @@ from typing import Any
 
 from marram.linux.commands import run
 
+RULE_PRIORITY = 100
+
 
 def ip(*commands: str) -> None:
     if commands:
@@ -48,6 +50,21 @@ def sync_routes(wanted: Mapping[str, str], *selector: str) -> None:
     ip(
         *(f"route flush exact {stale} {' '.join(selector)}" for stale in present - wanted.keys()),
         *(f"route replace {route}" for route in wanted.values()),
+    )
+
+
+def sync_rules(wanted: Mapping[int, list[str]]) -> None:
+    """Have these tables consulted, and no others of ours: each to the selectors of its rules."""
+    ours = [rule for rule in ip_query("rule", "show") if rule["priority"] == RULE_PRIORITY]
+    present = [int(rule["table"]) for rule in ours]
+    whole = {table for table, selectors in wanted.items() if present.count(table) == len(selectors)}
+    ip(
+        *(f"rule delete priority {RULE_PRIORITY} table {t}" for t in present if t not in whole),
+        *(
+            f"rule add priority {RULE_PRIORITY} {selector} table {table}"
+            for table in wanted.keys() - whole
+            for selector in wanted[table]
+        ),
     )
 
 

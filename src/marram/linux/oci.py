@@ -60,6 +60,8 @@ class Spec:
     memory_mib: int | None = None
     cpus: int = 1
     """Its weight when CPUs are contended. A quota would make pods with higher limits fail."""
+    capabilities: tuple[str, ...] = ()
+    """What one that is not privileged has all the same."""
 
 
 def oci_config(spec: Spec, cgroups_path: str) -> dict[str, Any]:
@@ -122,14 +124,20 @@ def _accounts_for_swap() -> bool:
 
 
 def _process(spec: Spec) -> dict[str, Any]:
-    capabilities = _own_capabilities() if spec.privileged else []
+    capabilities = (
+        _own_capabilities() if spec.privileged else [f"CAP_{c}" for c in spec.capabilities]
+    )
+    # A user other than root keeps only its ambient capabilities when it runs a program.
+    inherited = ("inheritable", "ambient") if spec.capabilities else ()
     uid = 0 if spec.privileged else SANDBOX_UID
     return {
         "args": spec.command,
         "cwd": "/",
         "env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"],
         "user": {"uid": uid, "gid": uid, "umask": 0o022},
-        "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+        "capabilities": dict.fromkeys(
+            ("bounding", "effective", "permitted", *inherited), capabilities
+        ),
         "noNewPrivileges": not spec.privileged,
     }
 

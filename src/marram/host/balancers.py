@@ -1,0 +1,183 @@
+"""Keeps each load balancer serving, unprivileged, and records what it sees."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from marram.cloud.database import Database
+from marram.cloud.ec2.records import NetworkInterface
+from marram.cloud.elb.observed import BalancerStatus, TargetHealth
+from marram.cloud.elb.records import LoadBalancer, Target
+from marram.cloud.transaction import Transaction
+from marram.host import balancer_network as wiring
+from marram.host.balancer_channel import Channel
+from marram.host.balancer_plan import BalancerPlan, plan_balancer
+from marram.host.networks import Networks
+from marram.host.restarts import Restarts
+from marram.host.sandboxes import Sandboxes, guest_command
+from marram.host.site import Site
+from marram.host.vpc_plan import Port, port_of
+from marram.linux.balancing import Health
+from marram.linux.oci import Spec
+from marram.reconcile.queue import SETTLED, Outcome, waker
+
+GENERATION = "1"
+"""Raise it when a sandbox that runs could no longer follow this host's orders."""
+CPU_WEIGHT = 2
+WRITES_AT_ONCE = 100
+
+
+@dataclass
+class Applied:
+    """What this run of the service has done for a load balancer, and need not do again."""
+
+    channel: Channel | None = None
+    interface_ids: tuple[str, ...] = ()
+    forwarding: wiring.Forwarding | None = None
+
+
+class Balancers:
+    def __init__(
+        self, database: Database, site: Site, sandboxes: Sandboxes, networks: Networks
+    ) -> None:
+        self._database = database
+        self._site = site
+        self._sandboxes = sandboxes
+        self._networks = networks
+        self._restarts = Restarts()
+        self._applied: dict[str, Applied] = {}
+
+    async def reconcile(self, id: str) -> Outcome:
+        balancer = self._database.read().get(LoadBalancer, id)
+        if balancer is None or balancer.deleting:
+            await self._remove(id)
+            return SETTLED
+        running = await self._sandboxes.generation(_name(id)) == GENERATION
+        if not running:
+            self._forget(id)
+            await self._note(id, active=False, problem=self._restarts.problem(id))
+            if wait := self._restarts.wait(id, GENERATION):
+                return wait
+        try:
+            return await self._serve(balancer, running)
+        except Exception as error:
+            await self._note(id, problem=str(error))
+            if running:
+                raise
+            return self._restarts.failed(id, error)
+
+    def close(self) -> None:
+        for id in list(self._applied):
+            self._forget(id)
+
+    async def _serve(self, balancer: LoadBalancer, running: bool) -> Outcome:
+        id, namespace = balancer.id, self._site.namespace(_name(balancer.id))
+        applied = self._applied.setdefault(id, Applied())
+        tx = self._database.read()
+        if tx.get(LoadBalancer, id) != balancer:
+            return SETTLED  # The change has asked for another pass.
+        plan = plan_balancer(tx, balancer)
+        interfaces = [tx.require(NetworkInterface, a.interface_id) for a in balancer.attachments]
+        ports = [port_of(tx, interface) for interface in interfaces]
+        if not running:
+            await self._start(balancer)
+        if applied.interface_ids != (wanted := tuple(each.id for each in interfaces)):
+            await self._wire(id, interfaces, ports)
+            applied.interface_ids = wanted
+        if applied.channel is None or not applied.channel.is_open:
+            applied.channel = await Channel.open(namespace, waker.get())
+        applied.channel.send(plan.orders)
+        report = applied.channel.report
+        if balancer.type == "network":
+            await self._forward(id, plan, ports, report["health"])
+        await self._note(id, active=report["running"], problem=report["problem"])
+        while await self._database.transact(lambda tx: _note_health(tx, id, report["health"])):
+            continue
+        if report["problem"]:
+            return Outcome(f"another try. {report['problem']}")
+        return SETTLED if report["running"] else Outcome("HAProxy to start")
+
+    async def _start(self, balancer: LoadBalancer) -> None:
+        name = _name(balancer.id)
+        folder, namespace = self._sandboxes.folder(name), self._site.namespace(name)
+        await self._sandboxes.stop(name, grace_seconds=0)
+        await asyncio.to_thread(wiring.prepare_namespace, namespace)
+        folder.mkdir(parents=True, exist_ok=True)
+        spec = Spec(
+            command=guest_command("balancer"),
+            layers=await asyncio.to_thread(self._site.cache.layers, None),
+            hostname="balancer",
+            network=namespace.path,
+            console=folder / "console",
+            generation=GENERATION,
+            # To connect from a client's address, where it ends TLS or adds the proxy protocol.
+            capabilities=("NET_RAW",) if balancer.type == "network" else (),
+            cpus=CPU_WEIGHT,
+        )
+        await self._sandboxes.start(name, spec)
+
+    async def _wire(self, id: str, interfaces: list[NetworkInterface], ports: list[Port]) -> None:
+        namespace, ids = self._site.namespace(_name(id)), tuple(each.id for each in interfaces)
+        status = self._database.read().get(BalancerStatus, id) or BalancerStatus(id=id)
+        await self._note(id, interface_ids=tuple(dict.fromkeys(status.interface_ids + ids)))
+        wired = await asyncio.to_thread(wiring.wired_links, namespace)
+        for interface, port in zip(interfaces, ports, strict=True):
+            if port.link not in wired:
+                await self._networks.plug(interface, namespace, port.link)
+        await asyncio.to_thread(wiring.route_by_source, namespace, ports)
+        await self._note(id, interface_ids=ids)
+
+    async def _forward(
+        self, id: str, plan: BalancerPlan, ports: list[Port], health: Mapping[str, Health]
+    ) -> None:
+        applied, namespace = self._applied[id], self._site.namespace(_name(id))
+        forwarding = wiring.plan_forwarding(plan, ports, health)
+        if forwarding != applied.forwarding:
+            await asyncio.to_thread(wiring.forward, namespace, forwarding, applied.forwarding)
+            applied.forwarding = forwarding
+
+    async def _remove(self, id: str) -> None:
+        self._forget(id)
+        self._restarts.forget(id)
+        if status := self._database.read().get(BalancerStatus, id):
+            await self._sandboxes.remove(_name(id))
+            namespace = self._site.namespace(_name(id))
+            if namespace.exists():
+                # A namespace lingers while a socket in it does, and its links with it.
+                await asyncio.to_thread(wiring.route_by_source, namespace, [])
+            namespace.delete()
+            while await self._database.transact(lambda tx: _note_health(tx, id, {})):
+                continue
+            await self._database.transact(lambda tx: tx.delete(status))
+
+    def _forget(self, id: str) -> None:
+        applied = self._applied.pop(id, None)
+        if applied and applied.channel:
+            applied.channel.close()
+
+    async def _note(self, id: str, **seen: object) -> None:
+        def write(tx: Transaction) -> None:
+            tx.require(LoadBalancer, id)
+            tx.update(tx.get(BalancerStatus, id) or BalancerStatus(id=id), **seen)
+
+        await self._database.transact(write)
+
+
+def _name(id: str) -> str:
+    return f"elb-{id}"
+
+
+def _note_health(tx: Transaction, balancer_id: str, health: Mapping[str, Health]) -> bool:
+    """Returns whether there is more to write, since a transaction is bounded."""
+    for known in tx.all(TargetHealth, load_balancer_id=balancer_id):
+        if known.id not in health:
+            tx.delete(known)
+        if len(tx.writes) >= WRITES_AT_ONCE:
+            return True
+    for id, seen in health.items():
+        if (target := tx.get(Target, id)) and not target.deleting:
+            new = TargetHealth(id=id, owner=target.key, load_balancer_id=balancer_id, **seen)
+            tx.update(tx.get(TargetHealth, id) or new, load_balancer_id=balancer_id, **seen)
+        if len(tx.writes) >= WRITES_AT_ONCE:
+            return True
+    return False
