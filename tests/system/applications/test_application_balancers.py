@@ -178,7 +178,9 @@ def test_the_default_rule_keeps_its_arn_when_its_action_changes(farm, balancer):
 @pytest.mark.parametrize("kind", ["lb_cookie", "app_cookie"])
 def test_a_sticky_client_keeps_its_target_until_that_leaves(farm, balancer, kind):
     attributes = {"stickiness.enabled": "true", "stickiness.type": kind}
-    group = Group(farm, [], attributes=attributes | {"stickiness.app_cookie.cookie_name": "session"})
+    group = Group(
+        farm, [], attributes=attributes | {"stickiness.app_cookie.cookie_name": "session"}
+    )
     listener = Listener(balancer, next(ports), forward(group)).settle()
     group.register(*farm.machines)
     group.wait("healthy", *farm.machines)
@@ -214,8 +216,10 @@ def test_no_target_is_a_503_and_a_closed_port_a_502(farm, balancer):
     assert [listener.settle().get().status, listener.get("/closed").status] == [503, 502]
 
 
-def test_https_chooses_a_certificate_by_name_and_reaches_https_targets(farm, balancer, certificates):
-    group = Group(farm, farm.machines, "HTTPS", target.HTTPS)
+def test_https_chooses_a_certificate_by_name_and_reaches_https_targets(
+    farm, balancer, certificates
+):
+    group = Group(farm, farm.machines, "HTTPS", target.HTTPS, HealthCheckProtocol="HTTPS")
     listener = https(balancer, forward(group), certificates)
     other = [{"CertificateArn": certificates["*.b.example.com"][0]}]
     farm.elb.add_listener_certificates(ListenerArn=listener.arn, Certificates=other)

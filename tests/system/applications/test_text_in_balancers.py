@@ -32,7 +32,17 @@ PORT = 18080
 SYNTAX = [
     *"\"'\\$#%{}[]()|!,;^+.- \t\n\r",
     *("${HOME}", "$PATH", "%[src]", "%ci", "%%", "\\x41", "\\n", "\\1", "\\E", "(?i)", "é"),
-    *(" if ", " || ", " }", "-i ", "-f /etc/passwd", "\nbackend x\n", "\r\nX-Injected: 1", "a", "Z"),
+    *(
+        " if ",
+        " || ",
+        " }",
+        "-i ",
+        "-f /etc/passwd",
+        "\nbackend x\n",
+        "\r\nX-Injected: 1",
+        "a",
+        "Z",
+    ),
 ]
 seeded = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 
