@@ -51,7 +51,14 @@ def guest_program(name: str, module: str, target: Target) -> Object:
         "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
     }
     environment = [{"name": name, "value": value} for name, value in settings.items()]
-    return node_program(name, [], []) | {
+    # Debian's botocore cannot be imported without this file.
+    roots = {
+        "name": "usr",
+        "subPath": "local/share/ca-certificates/marram.crt",
+        "mountPath": "/etc/ssl/certs/ca-certificates.crt",
+        "readOnly": True,
+    }
+    return node_program(name, [], [roots]) | {
         "command": ["/usr/bin/python3", "-I", "-m", f"marram.guest.{module}"],
         "env": [*environment, *direct_api_environment(target)],
     }
