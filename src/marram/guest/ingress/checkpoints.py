@@ -1,0 +1,63 @@
+"""The last Member that was deployed for each object, which it keeps while it is at fault.
+
+Each is an object beside its Ingress or Service, and is collected with that.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from marram.guest.ingress.model import Member
+from marram.guest.ingress.names import Stack
+from marram.guest.ingress.view import namespace_of
+from marram.kube.objects import Object, manifest
+
+if TYPE_CHECKING:
+    from marram.kube.client import KubeClient
+
+GROUP = "elbv2.marram.internal"
+KIND = "LoadBalancerCheckpoint"
+
+
+class Checkpoint(NamedTuple):
+    stack: Stack
+    member: Member
+
+
+class Checkpoints:
+    """The only writer, so what it remembers is never behind the cluster."""
+
+    def __init__(self, kube: "KubeClient") -> None:
+        self._kube = kube
+        self._by_uid: dict[str, Checkpoint] = {}
+
+    async def load(self) -> None:
+        listing = await self._kube.get(f"/apis/{GROUP}/v1/{KIND.lower()}s")
+        self._by_uid = {
+            each["metadata"]["name"]: Checkpoint(
+                Stack.from_key(each["stack"]), msgspec.json.decode(each["member"], type=Member)
+            )
+            for each in listing["items"]
+        }
+
+    def of(self, object: Object, stack: Stack) -> Member | None:
+        found = self._by_uid.get(object["metadata"]["uid"])
+        return found.member if found and found.stack == stack else None
+
+    async def save(self, object: Object, stack: Stack, member: Member) -> None:
+        owner = {name: object[name] for name in ("apiVersion", "kind")}
+        owner |= {name: object["metadata"][name] for name in ("name", "uid")}
+        body = {"stack": stack.key, "member": msgspec.json.encode(member).decode()}
+        checkpoint = _checkpoint_for(object) | body
+        checkpoint["metadata"]["ownerReferences"] = [owner]
+        await self._kube.apply([checkpoint])
+        self._by_uid[owner["uid"]] = Checkpoint(stack, member)
+
+    async def forget(self, object: Object, stack: Stack) -> None:
+        if self.of(object, stack):
+            del self._by_uid[object["metadata"]["uid"]]
+            await self._kube.remove(_checkpoint_for(object))
+
+
+def _checkpoint_for(object: Object) -> Object:
+    return manifest(f"{GROUP}/v1", KIND, object["metadata"]["uid"], namespace_of(object))
