@@ -53,7 +53,9 @@ def aws_from_pod(*services: str) -> Aws:
             "identity, or let pods reach the node's metadata with a hop limit of 2."
         )
     # The work queue retries, and in the meantime says why.
-    config = Config(connect_timeout=5, read_timeout=30, retries={"total_max_attempts": 2})
+    retries = {"total_max_attempts": 2}
+    # The service judges users' values, so that a bad one is a refusal and not a lack of answer.
+    config = Config(connect_timeout=5, read_timeout=30, retries=retries, parameter_validation=False)
     return Aws({name: session.create_client(name, config=config) for name in services})
 
 

@@ -98,9 +98,8 @@ class Annotations:
             if name not in known and not name.startswith(families):
                 close = difflib.get_close_matches(name, known, 1, 0.85)
                 hint = f" Did you mean {close[0]}?" if close else ""
-                yield (
-                    f"The annotation {self._prefix}{name} is not supported, and has no effect.{hint}"
-                )
+                lack = f"The annotation {self._prefix}{name} is not supported, and has no effect."
+                yield lack + hint
 
 
 def checked_cidrs(values: Iterable[str], subject: str) -> list[str] | None:

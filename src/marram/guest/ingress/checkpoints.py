@@ -47,7 +47,7 @@ class Checkpoints:
     async def save(self, object: Object, stack: Stack, member: Member) -> None:
         owner = {name: object[name] for name in ("apiVersion", "kind")}
         owner |= {name: object["metadata"][name] for name in ("name", "uid")}
-        body = {"stack": stack.key, "member": msgspec.json.encode(member).decode()}
+        body: Object = {"stack": stack.key, "member": msgspec.json.encode(member).decode()}
         checkpoint = _checkpoint_for(object) | body
         checkpoint["metadata"]["ownerReferences"] = [owner]
         await self._kube.apply([checkpoint])

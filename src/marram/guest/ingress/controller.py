@@ -169,4 +169,4 @@ def _gist(object: Object) -> object:
 def _is_upstream(pod: Object) -> bool:
     labels = pod["metadata"].get("labels", {})
     named = labels.get("app.kubernetes.io/name") == NAME and labels.get("k8s-app") != NAME
-    return named and pod.get("status", {}).get("phase") == "Running"
+    return bool(named and pod.get("status", {}).get("phase") == "Running")

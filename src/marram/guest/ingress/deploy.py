@@ -61,7 +61,7 @@ class _Steps:
         groups = await security_group_ids(aws, settings, plan.balancer.security_groups or [])
         own = await self._security_group(plan) if plan.has_own_group else None
         own_id = own["GroupId"] if own else None
-        groups = sorted({*groups, own_id} - {None})
+        groups = sorted({*groups, own_id} if own_id else {*groups})
         wanted, present = _permissions(plan), {*permissions_of(own or {})}
         if own:
             await authorize(aws, own["GroupId"], wanted - present)

@@ -58,7 +58,7 @@ class Inventory:
 
     async def tags(self, arns: list[str]) -> dict[str, Pairs]:
         """Without those that have just been deleted."""
-        found = {}
+        found: dict[str, Pairs] = {}
         for batch in batches(arns, ARNS_IN_A_CALL):
             try:
                 answer = await self._aws.call("elbv2", "describe_tags", ResourceArns=batch)

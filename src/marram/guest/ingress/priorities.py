@@ -42,9 +42,9 @@ def arrange(present: Mapping[int, Hashable], wanted: Sequence[Hashable]) -> list
 def _between(kept: Mapping[int, int], length: int, taken: set[int]) -> list[int] | None:
     """None if the new rules do not fit between those that are kept."""
     priorities = dict(kept)
-    for (first, low), (last, high) in pairwise([(-1, 0), *kept.items(), (length, None)]):
+    for (first, low), (last, high) in pairwise([(-1, 0), *kept.items(), (length, MOST_PRIORITY)]):
         new = range(first + 1, last)
-        end = high or min(low + SPACING * (len(new) + 1), MOST_PRIORITY + 1)
+        end = min(high, low + SPACING * (len(new) + 1))
         free = [each for each in range(low + 1, end) if each not in taken] if new else []
         if len(free) < len(new):
             return None

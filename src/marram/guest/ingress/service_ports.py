@@ -21,7 +21,7 @@ def find_port(service: Object, wanted: int | str) -> Object:
 def backend_port(service: Object, port: Object, target_type: str) -> int | str:
     """A name is that of a container's port, whose number may differ from pod to pod."""
     if target_type == "ip":
-        return number_or_name(port.get("targetPort", port["port"]))
+        return number_or_name(port.get("targetPort") or port["port"])
     if "nodePort" not in port:
         raise Problem(
             f"Instance targets need a node port, and port {port['port']} of the Service "

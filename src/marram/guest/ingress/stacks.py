@@ -83,6 +83,7 @@ class _Pass:
         self._wished: Members = {}
         self._leaving: set[str] = set()
         self._problems: dict[str, Problem] = {}
+        self._waits: list[str] = []
 
     async def run(self) -> str:
         for key, object in self.objects.items():
@@ -95,12 +96,12 @@ class _Pass:
         members, deployed = await self._grant()
         for key, problem in self._problems.items():
             await self._events.warn(self.objects[key], problem.reason, str(problem))
-        waits = [
-            str(each) for each in self._problems.values() if isinstance(each, Missing | Refused)
-        ]
+            # What was granted to the others may have ended a conflict.
+            if isinstance(problem, Missing | Refused) or members != self._kept:
+                self._waits.append(str(problem))
         if deployed:
-            waits += await self._report(members, deployed)
-        return " ".join(dict.fromkeys(filter(None, waits)))
+            self._waits += await self._report(members, deployed)
+        return " ".join(dict.fromkeys(filter(None, self._waits)))
 
     async def _plan(self, key: str, object: Object) -> None:
         view, settings = self._context.view, self._context.settings
@@ -112,7 +113,8 @@ class _Pass:
                 self._leaving.add(key)
                 return
             if claim.stack != self._stack:
-                pass  # It is served here until its next stack has taken its checkpoint.
+                # It is served here until that stack has taken its checkpoint.
+                self._waits.append(f"{claim.stack.name} to serve {key}.")
             elif object["kind"] == "Service":
                 self._wished[key] = plan_service(object, settings, warnings)
             else:
