@@ -149,7 +149,8 @@ class World:
         (balancer,) = self.balancers()
         listeners = self.elb.describe_listeners(LoadBalancerArn=balancer["LoadBalancerArn"])
         rules = self.elb.describe_rules(ListenerArn=listeners["Listeners"][0]["ListenerArn"])
-        return [rule["Conditions"][-1]["Values"][0] for rule in rules["Rules"][:-1]]
+        every = [each for rule in rules["Rules"] for each in rule["Conditions"]]
+        return [each["Values"][0] for each in every if each["Field"] == "path-pattern"]
 
 
 @pytest.fixture
