@@ -3,6 +3,7 @@
 import re
 from contextlib import aclosing
 from functools import partial
+from typing import TYPE_CHECKING
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance
@@ -11,8 +12,11 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
-from marram.kube.objects import KubeError, Object
+from marram.kube.objects import KubeError, Object, path_of
 from marram.reconcile.queue import SETTLED, Outcome
+
+if TYPE_CHECKING:
+    from marram.kube.client import KubeClient
 
 NODES = "/api/v1/nodes"
 RETRY_SECONDS = 1.0
@@ -51,7 +55,7 @@ def node_removal(database: Database, clients: KubeClients) -> Reconciler:
         if instance and not instance.terminated:
             return SETTLED
         try:
-            await clients.of(node.cluster_id).delete(f"{NODES}/{node.name}", node.uid)
+            await _bury(clients.of(node.cluster_id), node)
         except KubeError as error:
             await database.transact(lambda tx: _release_group(tx, id))
             return Outcome(f"the API server to delete this Node. {error}", RETRY_SECONDS)
@@ -59,6 +63,24 @@ def node_removal(database: Database, clients: KubeClients) -> Reconciler:
         return SETTLED
 
     return Reconciler("node-removal", Node, reconcile)
+
+
+async def _bury(kube: "KubeClient", node: Node) -> None:
+    """Left alone, Kubernetes keeps a dead node's pods for a minute, and their volumes for six."""
+    path = f"{NODES}/{node.name}"
+    unmounted = {"metadata": {"uid": node.uid}, "status": {"volumesInUse": None}}
+    try:
+        await kube.patch(f"{path}/status", unmounted)
+    except KubeError as error:
+        if error.status in (404, 409, 422):  # It is gone, or another has its name.
+            return
+        raise
+    # The Node goes first, or the pods' replacements could be scheduled onto it.
+    await kube.delete(path, node.uid)
+    pods = await kube.get(f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")
+    for pod in pods["items"]:
+        place = path_of(pod | {"apiVersion": "v1", "kind": "Pod"})
+        await kube.delete(place, pod["metadata"]["uid"], at_once=True)
 
 
 def _drop(tx: Transaction, node: Node) -> None:

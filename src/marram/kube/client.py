@@ -43,10 +43,11 @@ class KubeClient:
     async def create(self, collection: str, object: Object) -> Object:
         return msgspec.json.decode(await self._send("POST", collection, json=object), type=Object)
 
-    async def delete(self, path: str, uid: str) -> None:
+    async def delete(self, path: str, uid: str, *, at_once: bool = False) -> None:
         """Delete that very object. It is no error if it is gone, or another has its name."""
+        grace = {"gracePeriodSeconds": 0} if at_once else {}
         try:
-            await self._send("DELETE", path, json={"preconditions": {"uid": uid}})
+            await self._send("DELETE", path, json={"preconditions": {"uid": uid}, **grace})
         except KubeError as error:
             if error.status not in (404, 409):
                 raise
@@ -96,9 +97,14 @@ class KubeClient:
 
     async def watch(self, path: str, since: str) -> AsyncGenerator[tuple[str, Object], None]:
         """Each change to a collection after a list's version. When it ends, list again."""
-        query = {"watch": "1", "resourceVersion": since, "timeoutSeconds": WATCH_SECONDS}
+        query: dict[str, str | int] = {
+            "watch": "1",
+            "resourceVersion": since,
+            "timeoutSeconds": WATCH_SECONDS,
+        }
         timeout = httpx.Timeout(WATCH_SECONDS + ANSWER_SECONDS, connect=CONNECT_SECONDS)
-        async with self._open("GET", path, params=query, timeout=timeout) as response:
+        url = str(httpx.URL(path).copy_merge_params(query))
+        async with self._open("GET", url, timeout=timeout) as response:
             # Only a newline ends an event: `aiter_lines` would also split at one of Unicode's.
             rest = b""
             async for chunk in response.aiter_bytes():
