@@ -6,7 +6,10 @@ import uuid
 
 from marram.cloud.ec2.records import Instance, Machine
 from marram.cloud.eks.records import Cluster, Member, MemberStatus
+from marram.cloud.elb.observed import BalancerStatus
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.reconciling import Reconciler
+from marram.controllers.services import SERVICES
 from marram.kube.objects import KubeError, path_of
 from marram.reconcile.queue import SETTLED
 
@@ -14,15 +17,18 @@ NODES = "/api/v1/nodes"
 
 
 class FakeKube:
-    """Stands for KubeClient. Like the real server, it tells watchers of each change to a Node."""
+    """Stands for KubeClient. It tells watchers of each change to a Node or a Service."""
 
     def __init__(self):
         self.outage = None
         self.refusal = None
         self.applied = []
+        self.patches = []
         self.objects = {}
         self.pods_run = True
         self.nodes = {}
+        self.services = {}
+        self.created = []
         self._events = []
         self._changed = asyncio.Event()
         self._closes = 0
@@ -35,6 +41,18 @@ class FakeKube:
             "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
         }
         self._tell("MODIFIED", self.nodes[name])
+
+    def put_service(self, service):
+        name = service["metadata"]["name"]
+        service["metadata"]["uid"] = f"uid-{name}"
+        self.services[name] = {"status": self.services.get(name, {}).get("status", {})} | service
+        self._tell("MODIFIED", self.services[name], SERVICES)
+
+    def drop_service(self, name):
+        self._tell("DELETED", self.services.pop(name), SERVICES)
+
+    async def create(self, collection, object):
+        self.created.append(object)
 
     async def check_ready(self):
         if self.outage:
@@ -65,10 +83,17 @@ class FakeKube:
             return self._with_status(copy.deepcopy(self.objects[path]))
         if path.startswith("/apis/apps/"):
             raise KubeError(f"{path} is not found.", 404)
-        items = copy.deepcopy(list(self.nodes.values())) if path == NODES else []
+        listed = {NODES: self.nodes, SERVICES: self.services}.get(path, {})
+        items = copy.deepcopy(list(listed.values()))
         return {"items": items, "metadata": {"resourceVersion": str(len(self._events))}}
 
-    async def delete(self, path, uid):
+    async def patch(self, path, changes, strategic=False):
+        await self.check_ready()
+        self.patches.append((path, changes))
+        if service := self.services.get(changes.get("metadata", {}).get("name")):
+            self.put_service(service | {"status": changes["status"]})
+
+    async def delete(self, path, uid, at_once=False):
         await self.check_ready()
         name = path.rpartition("/")[2]
         if name in self.nodes and self.nodes[name]["metadata"]["uid"] == uid:
@@ -77,9 +102,11 @@ class FakeKube:
     async def watch(self, path, since):
         position, closes = int(since), self._closes
         while closes == self._closes:
-            if path == NODES and position < len(self._events):
+            if position < len(self._events):
+                collection, *event = self._events[position]
                 position += 1
-                yield self._events[position - 1]
+                if collection == path:
+                    yield event
             else:
                 self._changed.clear()
                 await self._changed.wait()
@@ -104,8 +131,8 @@ class FakeKube:
         }
         return object
 
-    def _tell(self, change, node):
-        self._events.append((change, node))
+    def _tell(self, change, object, collection=NODES):
+        self._events.append((collection, change, object))
         self._changed.set()
 
 
@@ -123,6 +150,7 @@ class FakeHost:
         return [
             Reconciler("members", Member, lambda id: self._pass(self._member, id)),
             Reconciler("machines", Instance, lambda id: self._pass(self._machine, id)),
+            Reconciler("balancers", LoadBalancer, lambda id: self._pass(self._balancer, id)),
         ]
 
     async def _pass(self, step, id):
@@ -135,6 +163,13 @@ class FakeHost:
             problem = self.member_problem
             status = status or MemberStatus(id=id, running=not problem, problem=problem)
             tx.update(status, serial=tx.require(Cluster, member.cluster_id).serial)
+        elif status:
+            tx.delete(status)
+
+    def _balancer(self, tx, id):
+        balancer, status = tx.get(LoadBalancer, id), tx.get(BalancerStatus, id)
+        if balancer and not balancer.deleting:
+            tx.put(status or BalancerStatus(id=id, active=True))
         elif status:
             tx.delete(status)
 

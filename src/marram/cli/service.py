@@ -117,6 +117,9 @@ def _print_report(report: dict[str, Any]) -> None:
         ("INSTANCE", "REGION", "STATE"): [
             (i["id"], i["region"], i["state"]) for i in report["instances"]
         ],
+        ("LEFTOVER VOLUME", "REGION", "GIB", "OF THE DELETED CLUSTER"): [
+            (v["id"], v["region"], v["size_gib"], v["cluster"]) for v in report["leftover_volumes"]
+        ],
         ("RECONCILER", "KEY", "WAITS FOR"): [
             (w["reconciler"], w["key"], w["for"]) for w in report["waiting"]
         ],

@@ -1,6 +1,7 @@
 """Every cloud-wide reconciler."""
 
 from marram.blobs.folder import Blobs
+from marram.cloud.acm.issuing import certificate_renewal
 from marram.cloud.database import Database
 from marram.cloud.idempotency import idempotency_expiry
 from marram.cloud.reconciling import Reconciler
@@ -16,6 +17,7 @@ from marram.controllers.nat_gateways import nat_reconcilers
 from marram.controllers.node_reconcilers import node_reconcilers
 from marram.controllers.registry import registry_reconcilers
 from marram.controllers.retention import retention_reconcilers
+from marram.controllers.services import service_reconcilers
 from marram.controllers.volumes import volume_reconcilers
 from marram.controllers.workload_identity import identity_reconcilers
 from marram.images.cache import Cache
@@ -26,6 +28,7 @@ def controllers(
 ) -> list[Reconciler]:
     return [
         collector(database),
+        certificate_renewal(database),
         idempotency_expiry(database),
         instance_controller(database, blobs),
         cluster_controller(database, blobs, clients),
@@ -36,6 +39,7 @@ def controllers(
         *registry_reconcilers(database, blobs),
         *retention_reconcilers(database, blobs),
         *node_reconcilers(database, clients, blobs),
+        *service_reconcilers(database, clients),
         *addon_reconcilers(database, clients, blobs, cache),
         *access_reconcilers(database, clients),
         *identity_reconcilers(database, clients),

@@ -24,6 +24,7 @@ from marram.cloud.eks.access import admit_creator
 from marram.cloud.eks.addons import add_core_addons
 from marram.cloud.eks.clusters import CREATION_PATIENCE, add_cluster, cluster_state, teardown_issues
 from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.eks.leftovers import adopt_balancers
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus
 from marram.cloud.installation import installation_of
@@ -117,6 +118,7 @@ def delete_cluster(call: Call, request: Shape) -> Shape:
         names = ", ".join(group.name for group in groups)
         message = f"Cluster has nodegroups attached: {cluster.name} still has {names}."
         raise AwsError("ResourceInUseException", message)
+    adopt_balancers(call.tx, cluster)
     return {"cluster": _shape(call.tx, call.tx.update(cluster, deleting=True))}
 
 

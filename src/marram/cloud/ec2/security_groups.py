@@ -123,6 +123,10 @@ def too_many_rules(group_id: str) -> AwsError:
     )
 
 
+def has_rule_like(tx: Transaction, draft: SecurityGroupRule) -> bool:
+    return any(_effect(rule) == _effect(draft) for rule in _same_direction(tx, draft))
+
+
 def rule_like(tx: Transaction, draft: SecurityGroupRule) -> SecurityGroupRule:
     """The stored rule that allows the same traffic."""
     for rule in _same_direction(tx, draft):

@@ -6,6 +6,7 @@ from typing import Any
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.clusters import cluster_state
+from marram.cloud.eks.leftovers import leftover_volumes
 from marram.cloud.eks.records import Cluster, ClusterStatus
 from marram.cloud.installation import Host, installation_of
 from marram.cloud.placement import reserved_mib
@@ -28,6 +29,15 @@ async def get_status(context: AdminContext, _: Nothing) -> dict[str, Any]:
         "instances": [
             {"id": each.id, "region": each.region, "state": instance_state(tx, each)}
             for each in tx.all(Instance, terminated=None)
+        ],
+        "leftover_volumes": [
+            {
+                "id": each.id,
+                "region": each.region,
+                "size_gib": each.settings.size_gib,
+                "cluster": cluster,
+            }
+            for each, cluster in leftover_volumes(tx)
         ],
         "waiting": [
             {"reconciler": queue.name, "key": key, "for": reason}

@@ -1,0 +1,58 @@
+"""What controllers made in AWS for a cluster: load balancers go with it, and volumes stay."""
+
+from collections.abc import Iterator
+
+from marram.cloud.ec2.records import SecurityGroup, SecurityGroupRule
+from marram.cloud.ec2.volume_records import Volume
+from marram.cloud.eks.records import Cluster
+from marram.cloud.eks.service_subnets import CLUSTER_TAG
+from marram.cloud.elb.balancers import delete_balancer
+from marram.cloud.elb.records import LoadBalancer, TargetGroup
+from marram.cloud.elb.routing import rules_forwarding_to
+from marram.cloud.elb.target_groups import delete_target_group
+from marram.cloud.transaction import Transaction
+
+CONTROLLER_TAG = "elbv2.k8s.aws/cluster"
+BINDING_MARK = "elbv2.k8s.aws/targetGroupBinding=shared"
+"""How the controller describes its rules in the nodes' groups. The built-in one adds its tag."""
+
+
+def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
+    """Gives a cluster that is being deleted what its load balancer controller made.
+
+    So the collector removes that first, and the VPC can be deleted as soon as the cluster is gone.
+    A load balancer with deletion protection stays, with what it uses.
+    """
+
+    def is_ours(record: LoadBalancer | TargetGroup | SecurityGroup) -> bool:
+        return record.tags.get(CONTROLLER_TAG) == cluster.name and record.owner is None
+
+    for balancer in filter(is_ours, tx.all(LoadBalancer, vpc_id=cluster.vpc_id)):
+        if not balancer.attributes.deletion_protection:
+            delete_balancer(tx, tx.update(balancer, owner=cluster.key))
+    for target_group in filter(is_ours, tx.all(TargetGroup, vpc_id=cluster.vpc_id, deleting=False)):
+        if not rules_forwarding_to(tx, target_group):
+            delete_target_group(tx, target_group)
+    staying = tx.all(LoadBalancer, vpc_id=cluster.vpc_id, deleting=False)
+    in_use = {id for balancer in staying for id in balancer.group_ids}
+    for group in filter(is_ours, tx.all(SecurityGroup, vpc_id=cluster.vpc_id)):
+        if group.id not in in_use:
+            tx.update(group, owner=cluster.key)
+            for rule in tx.all(SecurityGroupRule, peer_group_id=group.id):
+                if (rule.description or "").startswith(BINDING_MARK):
+                    tx.delete(rule)
+    own_mark = f"{BINDING_MARK},{CONTROLLER_TAG}={cluster.name}"
+    for rule in tx.all(SecurityGroupRule, account=cluster.account, description=own_mark):
+        if tx.require(SecurityGroup, rule.group_id).vpc_id == cluster.vpc_id:
+            tx.delete(rule)
+
+
+def leftover_volumes(tx: Transaction) -> Iterator[tuple[Volume, str]]:
+    """Each volume that was made for a cluster which no longer exists, with that cluster's name."""
+    for volume in tx.all(Volume, deleting=False):
+        for key, value in volume.tags.items():
+            if key.startswith(CLUSTER_TAG) and value == "owned":
+                name = key.removeprefix(CLUSTER_TAG)
+                heir = tx.find(Cluster, account=volume.account, region=volume.region, name=name)
+                if heir is None or heir.created > volume.created:
+                    yield volume, name

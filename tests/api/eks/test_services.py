@@ -1,0 +1,181 @@
+"""Plain LoadBalancer Services, and what a deleted cluster takes with it and leaves."""
+
+import pytest
+
+from marram.cloud.eks.leftovers import leftover_volumes
+from marram.cloud.eks.services import PREFIX
+from marram.cloud.elb.records import LoadBalancer, TargetGroup
+from marram.kube.objects import manifest
+from tests.support.clusters import where
+
+WEB = {"protocol": "TCP", "port": 80, "nodePort": 30080}
+
+
+class Services:
+    def __init__(self, site):
+        self.site, self.elb = site, site.cloud.client("elbv2")
+        self.gateway = site.ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+        site.ec2.attach_internet_gateway(InternetGatewayId=self.gateway, VpcId=site.vpc)
+        self.node_group = site.active_cluster()["resourcesVpcConfig"]["clusterSecurityGroupId"]
+        self.kube = site.kube()
+
+    def route_out(self):
+        ec2 = self.site.ec2
+        (table,) = ec2.describe_route_tables(Filters=where("vpc-id", self.site.vpc))["RouteTables"]
+        route = {"DestinationCidrBlock": "0.0.0.0/0", "GatewayId": self.gateway}
+        ec2.create_route(RouteTableId=table["RouteTableId"], **route)
+
+    def put(self, name="web", annotations=(), **spec):
+        spec = {"type": "LoadBalancer", "ports": [WEB]} | spec
+        service = manifest("v1", "Service", name, "shop", spec=spec)
+        service["metadata"]["annotations"] = {PREFIX + k: v for k, v in dict(annotations).items()}
+        self.site.cloud.read(lambda _: self.kube.put_service(service))
+
+    def hostname(self, name="web"):
+        shown = self.kube.services[name]["status"].get("loadBalancer", {}).get("ingress")
+        return shown and shown[0]["hostname"]
+
+    def balancers(self):
+        return self.elb.describe_load_balancers()["LoadBalancers"]
+
+    def listeners(self):
+        arn = self.balancers()[0]["LoadBalancerArn"]
+        listed = self.elb.describe_listeners(LoadBalancerArn=arn)["Listeners"]
+        return {(each["Protocol"], each["Port"]) for each in listed}
+
+    def openings(self, group):
+        rules = self.site.ec2.describe_security_group_rules(Filters=where("group-id", group))
+        return {
+            (rule["IpProtocol"], rule["FromPort"], rule.get("CidrIpv4"))
+            for rule in rules["SecurityGroupRules"]
+            if rule["IpProtocol"] != "-1"
+        }
+
+    def warned(self, text):
+        return self.site.until(lambda: [e for e in self.kube.created if text in e["message"]])
+
+
+@pytest.fixture
+def services(site):
+    return Services(site)
+
+
+def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, services):
+    site.active_group()
+    before = site.lasting_keys()
+    services.put(loadBalancerSourceRanges=[" 192.0.2.7/24"])
+    services.warned("has a route to an internet gateway")
+    services.route_out()
+    hostname = site.until(services.hostname)
+    (balancer,) = services.balancers()
+    assert (balancer["DNSName"], balancer["Scheme"]) == (hostname, "internet-facing")
+    assert services.openings(balancer["SecurityGroups"][0]) == {("tcp", 80, "192.0.2.0/24")}
+    assert services.openings(services.node_group) == {("tcp", 30080, None), ("tcp", 10256, None)}
+    (group,) = services.elb.describe_target_groups()["TargetGroups"]
+    targets = services.elb.describe_target_health(TargetGroupArn=group["TargetGroupArn"])
+    assert {each["Target"]["Id"] for each in targets["TargetHealthDescriptions"]} == {
+        instance.id for instance in site.instances()
+    }
+
+    dns = [{"protocol": each, "port": 53, "nodePort": 30053} for each in ("TCP", "UDP")]
+    services.put(ports=dns, healthCheckNodePort=31000)
+    site.until(lambda: services.listeners() == {("TCP_UDP", 53)})
+    assert {port for _, port, _ in services.openings(services.node_group)} == {30053, 31000}
+    (group,) = services.elb.describe_target_groups()["TargetGroups"]
+    assert (group["HealthCheckPort"], services.hostname()) == ("31000", hostname)
+
+    services.put(annotations={"internal": "true"})
+    site.until(lambda: services.hostname().startswith("internal-"))
+    site.cloud.read(lambda _: services.kube.drop_service("web"))
+    site.until(lambda: site.lasting_keys() == before)
+
+
+def test_a_bad_service_keeps_what_it_had_is_told_why_once_and_stops_no_other(site, services):
+    services.route_out()
+    services.put()
+    site.until(services.hostname)
+    services.put(loadBalancerSourceRanges=["office"])
+    services.put("far", {"subnets": "subnet-none,"})
+    services.put("secure", {"ssl-cert": "arn:none"})
+    services.put("sctp", ports=[WEB | {"protocol": "SCTP"}])
+    services.put("claimed", {"type": "external"})
+    services.put("classed", loadBalancerClass="service.k8s.aws/nlb")
+    services.put("fine", {"proxy-protocol": "*"})
+    site.until(lambda: services.hostname("fine"))
+    for cause in (
+        "'office'",
+        "'subnet-none'",
+        "'arn:none'",
+        "SCTP",
+        "proxy-protocol has no effect",
+    ):
+        assert len(services.warned(cause)) == 1
+    names = {each["DNSName"] for each in services.balancers()}
+    assert names == {services.hostname("web"), services.hostname("fine")}
+
+
+def _as_a_controller_makes(site, services, name, cluster):
+    ec2, elb, tags = site.ec2, services.elb, [{"Key": "elbv2.k8s.aws/cluster", "Value": cluster}]
+    group = ec2.create_security_group(
+        GroupName=name,
+        Description=name,
+        VpcId=site.vpc,
+        TagSpecifications=[{"ResourceType": "security-group", "Tags": tags}],
+    )["GroupId"]
+    (balancer,) = elb.create_load_balancer(
+        Name=name, Subnets=site.subnets, SecurityGroups=[group], Tags=tags
+    )["LoadBalancers"]
+    (targets,) = elb.create_target_group(
+        Name=name, Protocol="HTTP", Port=80, VpcId=site.vpc, Tags=tags
+    )["TargetGroups"]
+    forward = {"Type": "forward", "TargetGroupArn": targets["TargetGroupArn"]}
+    arn = balancer["LoadBalancerArn"]
+    elb.create_listener(LoadBalancerArn=arn, Protocol="HTTP", Port=80, DefaultActions=[forward])
+    return arn, group
+
+
+def test_c3_a_deleted_cluster_takes_its_own_balancers_groups_and_rules(site, services):
+    services.route_out()
+    _as_a_controller_makes(site, services, "others", "another")
+    protected, _ = _as_a_controller_makes(site, services, "protected", "demo")
+    protection = {"Key": "deletion_protection.enabled", "Value": "true"}
+    services.elb.modify_load_balancer_attributes(LoadBalancerArn=protected, Attributes=[protection])
+    nodes = site.ec2.create_security_group(GroupName="nodes", Description="n", VpcId=site.vpc)
+    ec2_kinds = ("security-group", "network-interface")
+    before = {key for key in site.lasting_keys() if key.startswith(ec2_kinds)}
+
+    _, group = _as_a_controller_makes(site, services, "ours", "demo")
+    peer = {"GroupId": group, "Description": "elbv2.k8s.aws/targetGroupBinding=shared"}
+    rule = {"IpProtocol": "tcp", "FromPort": 80, "ToPort": 80, "UserIdGroupPairs": [peer]}
+    site.ec2.authorize_security_group_ingress(GroupId=nodes["GroupId"], IpPermissions=[rule])
+    services.put()
+    site.until(services.hostname)
+
+    site.delete_cluster()
+    for kind in (LoadBalancer, TargetGroup):
+        left = site.cloud.read(lambda tx, kind=kind: tx.all(kind))
+        assert [each.name for each in left] == ["others", "protected"]
+    assert {key for key in site.lasting_keys() if key.startswith(ec2_kinds)} < before
+
+
+def test_c6_only_a_deleted_clusters_volumes_are_reported(site):
+    def volume(*tags):
+        tagged = [{"ResourceType": "volume", "Tags": list(tags)}] if tags else []
+        made = site.ec2.create_volume(
+            Size=1, AvailabilityZone="us-east-1a", TagSpecifications=tagged
+        )
+        return made["VolumeId"]
+
+    def reported():
+        return site.cloud.read(lambda tx: [(v.id, name) for v, name in leftover_volumes(tx)])
+
+    names = ("demo", "demo-2")
+    for name in names:
+        site.active_cluster(name)
+    ours, _ = (volume({"Key": f"kubernetes.io/cluster/{name}", "Value": "owned"}) for name in names)
+    volume()
+    assert reported() == []
+    site.delete_cluster()
+    assert reported() == [(ours, "demo")]
+    site.active_cluster()
+    assert reported() == [(ours, "demo")]
