@@ -210,3 +210,25 @@ def test_the_users_own_aws_and_kubernetes_settings_are_never_touched(
         with pytest.raises(BlockingIOError):
             decoy.accept()
     assert inventory() == ONE_CLUSTER
+
+
+def test_addons_get_roles_that_only_their_own_service_accounts_may_assume(
+    marram, cloud, host, inventory
+):
+    refusal = marram("cluster", "create", "demo", "--addon", "aws-efs")
+    assert "'aws-efs'" in refusal.err and "aws-ebs-csi-driver" in refusal.err
+    assert inventory() == NOTHING
+
+    wanted = ["--addon", "aws-ebs-csi-driver", "--addon", "eks-pod-identity-agent"]
+    for _ in ("once", "again"):
+        succeed(marram("cluster", "create", "demo", *wanted))
+    eks, iam = cloud.client("eks"), cloud.client("iam")
+    addon = eks.describe_addon(clusterName="demo", addonName="aws-ebs-csi-driver")["addon"]
+    role = iam.get_role(RoleName=addon["serviceAccountRoleArn"].rpartition("/")[2])["Role"]
+    (grant,) = role["AssumeRolePolicyDocument"]["Statement"]
+    subject = "system:serviceaccount:kube-system:ebs-csi-controller-sa"
+    assert subject in grant["Condition"]["StringEquals"].values()
+
+    succeed(marram("cluster", "delete", "demo", "--yes"))
+    assert inventory() == NOTHING
+    assert iam.list_open_id_connect_providers()["OpenIDConnectProviderList"] == []

@@ -4,13 +4,14 @@ import re
 import shlex
 import shutil
 import sys
+from typing import Annotated, Any
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from marram.cli.admin import call_admin
-from marram.cli.aws import connected
+from marram.cli.aws import Aws, connected
 from marram.cli.kubeconfig import add_context, remove_context
-from marram.cli.parts import eks, network, roles
+from marram.cli.parts import addons, eks, network, roles
 from marram.cli.parts.plan import plan_cluster
 from marram.cli.running import await_name
 from marram.cli.setup import ensure_cache
@@ -32,6 +33,7 @@ def create(
     nodes: int | None = None,
     kubernetes: str | None = None,
     instance_type: str | None = None,
+    addon: Annotated[tuple[str, ...], Parameter(negative=())] = (),
 ) -> None:
     """Create a VPC, roles, a cluster, a node group and a kubeconfig context.
 
@@ -47,6 +49,8 @@ def create(
         A version such as 1.33. The default is the newest.
     instance_type
         The nodes' EC2 instance type. The default is t3.medium.
+    addon
+        An add-on to install, with a role if it needs one. It may be given several times.
     """
     _check_name(name)
     if nodes is not None and not 0 <= nodes <= _MOST_NODES:
@@ -54,6 +58,7 @@ def create(
     settings = load_settings()
     with connected(settings.home) as aws:
         plan = plan_cluster(aws, name, kubernetes, nodes, instance_type)
+        addons.check_offered(aws, addon, plan.version)
         ensure_cache(settings, [plan.version])
         with Progress() as progress:
             progress.step("Creating the VPC and the roles")
@@ -68,6 +73,10 @@ def create(
 
             progress.step(f"Starting {plan.nodes} node{'' if plan.nodes == 1 else 's'}")
             eks.make_group(aws, name, plan.nodes, plan.instance_type, node_role, subnets, progress)
+
+            if addon:
+                progress.step(f"Installing {', '.join(addon)}")
+                addons.make_addons(aws, made, addon, progress)
     marram = "marram" if shutil.which("marram") else shlex.quote(sys.argv[0])
     print(f'Cluster {name} is ready. Run `eval "$({marram} env)"`, then `kubectl get nodes`.')
 
@@ -124,7 +133,9 @@ def list_clusters(*, json: bool = False) -> None:
 
 @cluster.command
 def delete(name: str, /, *, yes: bool = False) -> None:
-    """Delete a cluster with its node groups, and what `create` made for it.
+    """Delete a cluster with its node groups, its load balancers, and what `create` made for it.
+
+    The volumes of its claims are kept, and listed.
 
     Parameters
     ----------
@@ -150,8 +161,21 @@ def delete(name: str, /, *, yes: bool = False) -> None:
             remove_context(home, name)
             progress.step("Deleting the VPC and roles that were made for it")
             roles.remove_roles(aws, name)
+            _report_volumes(aws, name, progress)
             network.remove_network(aws, name)
     print(f"Cluster {name} is deleted.")
+
+
+def _report_volumes(aws: Aws, name: str, progress: Progress) -> None:
+    owned: list[Any] = [{"Name": f"tag:kubernetes.io/cluster/{name}", "Values": ["owned"]}]
+    for page in aws.ec2.get_paginator("describe_volumes").paginate(Filters=owned):
+        for volume in page["Volumes"]:
+            id, tags = volume["VolumeId"], {tag["Key"]: tag["Value"] for tag in volume["Tags"]}
+            claim = tags.get("kubernetes.io/created-for/pvc/name")
+            progress.note(
+                f"Kept {id}, {volume['Size']} GiB{f', of the claim {claim}' if claim else ''}. "
+                f"To delete its data: aws ec2 delete-volume --volume-id {id}"
+            )
 
 
 def _check_name(name: str) -> None:
