@@ -32,7 +32,7 @@ def marram_launch(marram, name, minor):
     eks.create_nodegroup(**group, nodeRole=node_role, subnets=subnets, scalingConfig=size)
     poll(lambda: eks.describe_nodegroup(**group)["nodegroup"]["status"] == "ACTIVE", POLL_SECONDS)
     nodes = time.monotonic() - start
-    with _kubernetes(marram, eks.describe_cluster(name=name)["cluster"]) as api:
+    with kubernetes_client(marram, eks.describe_cluster(name=name)["cluster"]) as api:
         return control_plane, nodes, resolve_a_service(api) - start
 
 
@@ -44,7 +44,7 @@ def delete_cluster(marram, name):
     poll(lambda: name not in eks.list_clusters()["clusters"])
 
 
-def _kubernetes(marram, cluster):
+def kubernetes_client(marram, cluster):
     operator = marram.home.connection()
     keys = Credentials(operator.access_key_id, operator.secret_access_key)
     authority = base64.b64decode(cluster["certificateAuthority"]["data"]).decode()

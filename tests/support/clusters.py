@@ -44,8 +44,8 @@ def where(name, *values):
     return [{"Name": name, "Values": list(values)}]
 
 
-def service_role(iam, service, policies=()):
-    trust = {"Effect": "Allow", "Principal": {"Service": service}, "Action": "sts:AssumeRole"}
+def service_role(iam, service, policies=(), actions="sts:AssumeRole"):
+    trust = {"Effect": "Allow", "Principal": {"Service": service}, "Action": actions}
     role = iam.create_role(
         RoleName=f"role-{secrets.token_hex(4)}",
         AssumeRolePolicyDocument=json.dumps({"Version": "2012-10-17", "Statement": [trust]}),

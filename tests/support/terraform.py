@@ -10,6 +10,7 @@ from tests.support.installation import CACHE, run
 _PROVIDERS = {
     "aws-6.46.0": "63a69da2df254f8d5c4ce76162ad9b1f56f065877875d35cf95828fa5e6af7a7",
     "cloudinit-2.4.0": "631da0c7f587421f212e5295f2bccb88c16e374168b876a2c1a01222ee0f7547",
+    "kubernetes-3.1.0": "5e1b98053e45a7c97ac5dbde1236309f6c07d01ecdae23a714491f76f4269b93",
     "null-3.3.0": "c48b9f9fba825db1e1f1a1c298840a6adf3b136a80284004e72e976d4005813f",
     "time-0.14.0": "a324f26fc3e628c80bf9e976365e27c54da5690a858747f7d74847387d482a39",
     "tls-4.3.0": "e6cc20d5f59e3862ed8cdbb2f7d3dcd5e87ac66dd4150bb5b7d839a6bfb9502b",
@@ -44,14 +45,15 @@ class Tofu:
         settings = folder / "offline.tofurc"
         mirror = f'filesystem_mirror {{ path = "{self._tools}/mirror" }}'
         settings.write_text(f"provider_installation {{\n  {mirror}\n}}\n")
-        self._environment = marram.environment | {
+        self.environment = marram.environment | {
+            "PATH": f"{self._tools}/bin:{marram.environment['PATH']}",
             "TF_CLI_CONFIG_FILE": str(settings),
             "TF_CLI_ARGS": "-no-color",
             "TF_INPUT": "false",
         }
 
     def __call__(self, *arguments, **options):
-        options = {"cwd": self.folder, "env": self._environment, "timeout": 600} | options
+        options = {"cwd": self.folder, "env": self.environment, "timeout": 600} | options
         return run(self._tools / "bin/tofu", *arguments, **options)
 
     def apply(self, *arguments):

@@ -1,17 +1,29 @@
 """A bare cluster, whose only nodes have the GPU taint, is given every add-on."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from marram.kube.objects import manifest
+from tests.support import workloads
 from tests.support.addons import Addons
 from tests.support.cloud import refused
-from tests.support.clusters import BUSYBOX, Cluster, is_ready, public_network, tool_pod
-from tests.support.installation import until
+from tests.support.clusters import (
+    BUSYBOX,
+    Cluster,
+    is_ready,
+    public_network,
+    service_role,
+    tool_pod,
+)
+from tests.support.installation import CLONE, until
+from tests.support.traffic import fetch
 
 CHART = Path(__file__).parent / "charts/greeter"
+BALANCER_POLICY = (CLONE / "src/marram/cli/parts/load_balancer_policy.json").read_text()
+ELB_ROLE = "kubernetes.io/role/elb"
 SYSTEM = "--namespace=kube-system"
 
 
@@ -21,6 +33,11 @@ def bare(marram, ec2):
     made = Cluster(marram, "addons", network, "--no-bootstrap-self-managed-addons")
     yield made.wait()
     made.delete()
+    # Its Ingress and its Service left nothing in the VPC, and its claim's volume is kept.
+    (kept,) = (each for each in marram.status()["leftover_volumes"] if each["cluster"] == "addons")
+    until(lambda: ec2.describe_volumes(VolumeIds=[kept["id"]])["Volumes"][0]["State"] != "in-use")
+    ec2.delete_volume(VolumeId=kept["id"])
+    assert network.vpc not in str(marram.client("elbv2").describe_target_groups())
     for subnet in network.subnets:
         ec2.delete_subnet(SubnetId=subnet)
     ec2.detach_internet_gateway(InternetGatewayId=network.gateway, VpcId=network.vpc)
@@ -157,6 +174,56 @@ def test_without_prefix_delegation_a_new_node_has_its_types_own_limit(bare, addo
     until(lambda: sum(map(is_ready, bare.nodes())) == 2)
     assert {node["status"]["capacity"]["pods"] for node in bare.nodes()} == {"110", "17"}
     assert len(bare.web_pods()) == 2
+
+
+def test_a_plain_service_gets_an_address_with_no_addon(bare, addons):
+    deployment, service = workloads.site("plain", "default", "plain")
+    service["spec"]["type"] = "LoadBalancer"
+    bare.apply(deployment, service)
+    host = until(lambda: workloads.hostname_of(bare, "service", "plain", "default"))
+    until(lambda: fetch(host) == "plain")
+
+
+def test_the_controllers_act_as_their_pod_identity_or_their_node(marram, bare, addons):
+    iam, balancers = marram.client("iam"), "aws-load-balancer-controller"
+    role = service_role(iam, "pods.eks.amazonaws.com", actions=["sts:AssumeRole", "sts:TagSession"])
+    iam.put_role_policy(RoleName=role["RoleName"], PolicyName="own", PolicyDocument=BALANCER_POLICY)
+    identity = {"serviceAccount": balancers, "roleArn": role["Arn"]}
+    addons.create(balancers, podIdentityAssociations=[identity])
+    addons.add("aws-ebs-csi-driver")
+    addons.when("ACTIVE", balancers)
+    subnets = bare.network.subnets
+    marram.client("ec2").create_tags(Resources=subnets, Tags=[{"Key": ELB_ROLE, "Value": "1"}])
+
+    bare.apply(
+        workloads.ingress("plain", "default"),
+        workloads.storage_class("kept"),
+        workloads.keeper("keeper", "default", "kept"),
+    )
+    host = until(lambda: workloads.hostname_of(bare, "ingress", "plain", "default"))
+    until(lambda: fetch(host) == "plain")
+    node_role = bare.node_role["RoleName"]
+    until(lambda: f"assumed-role/{node_role}/" in bare.kubectl("describe", "pvc/data-keeper-0"))
+    policy = "arn:aws:iam::aws:policy/service-role/AmazonEBSCSIDriverPolicy"
+    iam.attach_role_policy(RoleName=node_role, PolicyArn=policy)
+    until(lambda: is_ready(bare.get("pod/keeper-0")))
+
+    everything = "secrets,configmaps,pods,deployments,daemonsets"
+    assert not re.search("AKIA|SECRET_ACCESS_KEY", json.dumps(bare.get(everything, SYSTEM)))
+
+
+def test_reconciling_the_unchanged_controllers_changes_nothing(bare, addons):
+    def versions():
+        kinds = "secrets,configmaps,mutatingwebhookconfigurations,pods"
+        return {
+            each["metadata"]["uid"]: each["kind"] == "Pod" or each["metadata"]["resourceVersion"]
+            for each in bare.get(kinds, SYSTEM)["items"]
+        }
+
+    before = versions()
+    for name in ("aws-load-balancer-controller", "aws-ebs-csi-driver"):
+        assert addons.change(name)["status"] == "Successful"
+    assert versions() == before
 
 
 def test_every_addon_runs_and_metrics_drive_top_and_an_autoscaler(bare, addons):

@@ -27,8 +27,11 @@ def test_from_the_quickstart_to_a_clean_host(new_installation, marram, internet)
     files_before = contents(mine.user_home)
 
     sudo = mine.shell | {"SUDO_UID": str(USER), "SUDO_GID": str(USER)}
-    for _ in ("once", "again"):
-        assert "Hello" in run(CLONE / "scripts/quickstart", env=sudo, umask=0o077)
+    for visit in (1, 2):
+        output = run(CLONE / "scripts/quickstart", env=sudo, umask=0o077)
+        assert f"This is visit {visit}." in output
+    address = output.split()[-1]
+    assert address.startswith("https://")
 
     nodes = as_user(mine, 'eval "$(marram env)"; kubectl get nodes --no-headers').splitlines()
     assert [line.split()[1] for line in nodes] == ["Ready", "Ready"]
@@ -42,10 +45,12 @@ def test_from_the_quickstart_to_a_clean_host(new_installation, marram, internet)
     assert not mine.processes() and not any(map(is_alive, processes))
     assert host_state() == before
     mine.marram("up")
-    fetch = "marram exec -- kubectl exec deployment/hello -- timeout 5 wget -qO- http://hello"
-    until(lambda: "Hello" in as_user(mine, fetch))
+    page = until(lambda: as_user(mine, f"marram exec -- curl -sSf --max-time 5 {address}"), 180)
+    assert "Hello" in page and "visit 1." not in page
 
-    as_user(mine, "marram cluster create other --nodes 1; marram cluster delete demo --yes")
+    as_user(mine, "marram cluster create other --nodes 0")
+    assert "of the claim visits" in as_user(mine, "marram cluster delete demo --yes 2>&1")
+    assert [each["cluster"] for each in mine.status()["leftover_volumes"]] == ["demo"]
     assert [each["name"] for each in mine.status()["clusters"]] == ["other"]
     assert contents(mine.user_home) == files_before
 
