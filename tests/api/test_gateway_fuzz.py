@@ -93,6 +93,25 @@ class Fuzzer:
             for direction in ("Ingress", "Egress"):
                 ec2(verb + direction, GroupId=group["GroupId"], IpPermissions=rules)
         ec2("RevokeSecurityGroupIngress", GroupId=group["GroupId"], IpPermissions=rules)
+        self._add_load_balancer(vpc, ids)
+
+    def _add_load_balancer(self, vpc, subnets):
+        elb = partial(self.send, "elbv2")
+        elb("CreateLoadBalancer", Name="name", Subnets=subnets, Scheme="internal")
+        elb("CreateTargetGroup", Name="name", VpcId=vpc, Protocol="HTTP", Port=80, TargetType="ip")
+        balancer, group = self.known["loadbalancerarn"][0], self.known["targetgrouparn"][0]
+        elb("RegisterTargets", TargetGroupArn=group, Targets=[{"Id": "10.0.0.99"}])
+        actions = [{"Type": "forward", "TargetGroupArn": group}]
+        elb(
+            "CreateListener",
+            LoadBalancerArn=balancer,
+            Protocol="HTTP",
+            Port=80,
+            DefaultActions=actions,
+        )
+        rule = {"Conditions": [{"Field": "path-pattern", "Values": ["/a"]}], "Actions": actions}
+        elb("CreateRule", ListenerArn=self.known["listenerarn"][0], Priority=1, **rule)
+        elb("ModifyRule", RuleArn=self.known["rulearn"][0], **rule)
 
     def run(self, rounds):
         for _ in range(rounds):
