@@ -17,6 +17,8 @@ _COMMANDS = {
     "cluster": "marram.cli.cluster:cluster",
     "account": "marram.cli.account:account",
     "addon": "marram.cli.addon:addon",
+    "image": "marram.cli.image:image",
+    "trust": "marram.cli.trust:trust",
 }
 _INTERRUPTED = 130
 

@@ -23,11 +23,16 @@ class Installation(Record, frozen=True, kw_only=True):
     ca_key: str
     aws_ca_certificate: str
     aws_ca_key: str
-    """A second authority, for AWS's own host names. Only pods are told to trust it."""
+    """A second authority, for AWS's own host names. Only VPCs are told to trust it."""
     let_through: tuple[str, ...] = ()
     """Services whose AWS host names lead to AWS, even inside a VPC."""
     emulators: dict[str, str] = {}
     """Where calls to services that Marram lacks are forwarded, by their signing name."""
+    proxy: str | None = None
+    no_proxy: tuple[str, ...] = ()
+    extra_cas: str = ""
+    """Authorities that machines trust, in PEM."""
+    registry_mirrors: dict[str, tuple[str, ...]] = {}
     session_key: bytes
     """Seals temporary credentials and metadata tokens."""
 

@@ -12,6 +12,7 @@ from marram.cloud.iam.records import AccessKey, User
 from marram.cloud.installation import AWS_DOMAINS, Host, Installation
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
+from marram.daemon import node_settings
 from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings
 from marram.linux.routes import Route, routes
@@ -36,7 +37,15 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
             f"This installation's addresses, {cidr}, overlap the host's route to "
             f"{clash.destination} on {clash.link}. Remove that route, and try again."
         )
-    tx.update(installation, let_through=settings.let_through, emulators=settings.emulators)
+    tx.update(
+        installation,
+        let_through=settings.let_through,
+        emulators=settings.emulators,
+        proxy=node_settings.proxy_url(settings.proxy),
+        no_proxy=node_settings.no_proxy_entries(settings.no_proxy),
+        extra_cas=node_settings.read_authorities(settings.extra_cas),
+        registry_mirrors=node_settings.mirror_urls(settings.registry_mirrors),
+    )
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     host = tx.find(Host) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
     tx.update(

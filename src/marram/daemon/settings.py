@@ -29,6 +29,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Read at the first start. The default is a free /20 of 198.18.0.0/15."""
     let_through: tuple[ServiceName, ...] = ()
     emulators: dict[ServiceName, Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+/?$")]] = {}
+    proxy: str | None = None
+    no_proxy: str | tuple[str, ...] = ()
+    extra_cas: tuple[Path, ...] = ()
+    registry_mirrors: dict[str, str | tuple[str, ...]] = {}
 
 
 def load_home() -> Home:
@@ -45,6 +49,8 @@ def load_settings() -> Settings:
         variable = f"MARRAM_{name.upper()}"
         if name != "home" and os.environ.get(variable):
             values[name], sources[name] = _from_variable(variable), variable
+    if isinstance(values.get("extra_cas"), str):
+        values["extra_cas"] = [values["extra_cas"]]
     for name, value in values.items():
         try:
             _convert(home, {name: value})

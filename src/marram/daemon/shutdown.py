@@ -8,6 +8,7 @@ from marram.daemon import health, lock
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.daemon.settings import Settings
+from marram.daemon.trust import remove_trust
 from marram.host.agent import leave_host
 from marram.host.sandboxes import STOP_SECONDS
 from marram.host.site import Site
@@ -32,6 +33,7 @@ def shut_down(settings: Settings, *, destroy: bool) -> None:
         except CommandFailed as error:
             raise UserError(f"{error}. Nothing was deleted, so it is safe to try again.") from error
         if destroy:
+            remove_trust(home)
             _erase(home)
 
 

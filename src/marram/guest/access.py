@@ -1,4 +1,4 @@
-"""Whom a machine trusts: its key pair's holder over SSH, and Marram under AWS's host names."""
+"""Whom a machine trusts: its key pair's holder over SSH, Marram, and the site's authorities."""
 
 import shutil
 import subprocess
@@ -14,14 +14,21 @@ SSHD = ["/usr/sbin/sshd", "-D", "-e", "-h", str(HOST_KEY), "-o", "PasswordAuthen
 
 AUTHORITY = Path("/usr/local/share/ca-certificates/marram.crt")
 """The host puts it here, where `update-ca-certificates` will keep finding it."""
+SITE_AUTHORITIES = AUTHORITY.with_name("marram-site.crt")
 TRUSTED = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
-def trust_marram() -> None:
+def trust(site_authorities: bytes) -> None:
+    """Those, and Marram's own for AWS's names. The site's from an earlier boot are dropped."""
     try:
-        if (certificate := AUTHORITY.read_bytes()) not in TRUSTED.read_bytes():
-            with TRUSTED.open("ab") as bundle:
-                bundle.write(certificate)
+        bundle = TRUSTED.read_bytes()
+        if SITE_AUTHORITIES.exists():
+            bundle = bundle.replace(SITE_AUTHORITIES.read_bytes(), b"")
+        wanted = (AUTHORITY.read_bytes(), site_authorities)
+        draft = TRUSTED.with_suffix(".draft")
+        draft.write_bytes(bundle + b"".join(each for each in wanted if each not in bundle))
+        draft.replace(TRUSTED)
+        SITE_AUTHORITIES.write_bytes(site_authorities)
     except OSError as error:
         complain(f"cannot trust Marram's certificates: {error}")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from marram.guest.registries import HOSTS_FOLDER, PROVIDER, PROVIDER_CONFIG_FILE
 from marram.kube.kubeconfig import kubeconfig
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
@@ -17,7 +18,7 @@ BUILT_IN_PREFIX = "marram.internal/"
 PINNED = "io.cri-containerd.pinned=pinned"
 TAINTS_FLAG = "--register-with-taints="
 
-CONTAINERD_CONFIG = """\
+CONTAINERD_CONFIG = f"""\
 version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
@@ -35,7 +36,7 @@ runtime_type = "io.containerd.runc.v2"
 privileged_without_host_devices = true
 
 [plugins."io.containerd.grpc.v1.cri".registry]
-config_path = "/etc/containerd/certs.d"
+config_path = "/etc/containerd/certs.d:{HOSTS_FOLDER}"
 """
 
 
@@ -54,6 +55,9 @@ def kubelet_config(cluster_dns: str, max_pods: int, provider_id: str) -> dict[st
         "cgroupDriver": "cgroupfs",
         "failSwapOn": False,
         "serializeImagePulls": False,
+        # A volume is mounted only after this loop has reported it in use. It writes on a change.
+        "nodeStatusUpdateFrequency": "500ms",
+        "nodeStatusReportFrequency": "5m",
         # kube-proxy runs on nftables, and has no use for these.
         "makeIPTablesUtilChains": False,
         "evictionHard": {
@@ -93,5 +97,7 @@ def kubelet_command(name: str, address: str, labels: dict[str, str]) -> list[str
         f"--kubeconfig={KUBECONFIG_FILE}",
         f"--hostname-override={name}",
         f"--node-ip={address}",
+        f"--image-credential-provider-config={PROVIDER_CONFIG_FILE}",
+        f"--image-credential-provider-bin-dir={PROVIDER.parent}",
         "--node-labels=" + ",".join(f"{key}={value}" for key, value in labels.items()),
     ]

@@ -1,5 +1,6 @@
 """A machine's init: runs user data, and becomes a node if that names a cluster."""
 
+import os
 import socket
 import subprocess
 import time
@@ -9,6 +10,7 @@ from marram.guest import access, kernel, user_data
 from marram.guest.console import complain, say
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.node import become_node
+from marram.guest.site_settings import read_site_settings
 from marram.guest.supervisor import Supervisor, wait_until
 
 SCRIPTS = Path("/var/lib/marram/scripts")
@@ -28,7 +30,7 @@ def await_name_server() -> None:
     wait_until(lambda: answers() or time.monotonic() > deadline)
 
 
-def run_scripts_once(scripts: list[bytes]) -> None:
+def run_scripts_once(scripts: list[bytes], variables: dict[str, str]) -> None:
     """As with cloud-init, scripts run on an instance's first boot only."""
     if SCRIPTS.exists():
         return
@@ -40,7 +42,7 @@ def run_scripts_once(scripts: list[bytes]) -> None:
         path.write_bytes(script)
         path.chmod(0o700)
         try:
-            subprocess.run([path], check=True)
+            subprocess.run([path], check=True, env=os.environ | variables)
         except (OSError, subprocess.CalledProcessError) as error:
             complain(f"user data script {number} failed: {error}")
 
@@ -55,16 +57,17 @@ def main() -> None:
     say("booting")
     kernel.prepare()
     supervisor = Supervisor()
-    access.trust_marram()
     raw, public_key = persistently("read metadata", read_launch)
+    site = persistently("read the site's settings", read_site_settings)
+    access.trust(site["authorities"].encode())
     if public_key:
         access.serve_ssh(supervisor, public_key)
     data = user_data.parse(raw)
     for problem in data.problems:
         complain(problem)
-    run_scripts_once(data.scripts)
+    run_scripts_once(data.scripts, site["script_environment"])
     if data.cluster:
-        become_node(supervisor, data.cluster, data)
+        become_node(supervisor, data.cluster, data, site)
     say("ready")
     supervisor.run_forever()
 

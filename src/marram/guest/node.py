@@ -5,11 +5,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from marram.guest import kubelet, pod_network
+from marram.guest import kubelet, pod_network, registries
 from marram.guest.console import complain, say
 from marram.guest.joining import JoinAnswer, join, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
 from marram.guest.metadata import Metadata, persistently
+from marram.guest.site_settings import SiteSettings
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData
 
@@ -22,13 +23,15 @@ class Facts:
     labels: dict[str, str]
 
 
-def become_node(supervisor: Supervisor, cluster: str, data: UserData) -> None:
+def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: SiteSettings) -> None:
     if inotify_is_exhausted():
         # containerd would start without its CRI plugin, and only warn.
         complain("the host has no inotify instances left: raise fs.inotify.max_user_instances")
         wait_until(lambda: not inotify_is_exhausted())
     _write("/etc/containerd/config.toml", kubelet.CONTAINERD_CONFIG)
-    supervisor.start("containerd", ["containerd"])
+    for path, text in registries.hosts_files(site["mirrors"]).items():
+        _write(path, text)
+    supervisor.start("containerd", ["containerd"], site["containerd_environment"])
 
     facts = persistently("read metadata", _read_facts)
     Path(kubelet.KEY_FILE).parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +40,7 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData) -> None:
     say(f"joined cluster {cluster} as {facts.name}")
     pod_network.configure(answer, facts.address)
     _configure_kubelet(answer, facts, data)
+    _install_credential_provider(site["ecr_registries"], facts.name, answer["server"])
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
     persistently("import the built-in images", lambda: _run(*kubelet.IMPORT_IMAGES))
@@ -70,6 +74,13 @@ def _configure_kubelet(answer: JoinAnswer, facts: Facts, data: UserData) -> None
     _write(kubelet.KUBECONFIG_FILE, kubelet.node_kubeconfig(answer["server"]))
 
 
+def _install_credential_provider(patterns: list[str], node: str, server: str) -> None:
+    config = registries.provider_config(patterns, node, server)
+    _write(registries.PROVIDER_CONFIG_FILE, json.dumps(config, indent=2))
+    _write(registries.PROVIDER, registries.PROVIDER_SCRIPT)
+    registries.PROVIDER.chmod(0o755)
+
+
 def _pin_images() -> None:
     """A kubelet that is short of disk deletes unused images, and no registry has these."""
     for name in _run(*kubelet.IMAGES, "list", "--quiet").split():
@@ -84,7 +95,7 @@ def _run(*command: str) -> str:
     return result.stdout
 
 
-def _write(name: str, text: str) -> None:
+def _write(name: str | Path, text: str) -> None:
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)

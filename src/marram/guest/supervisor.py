@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NoReturn
@@ -32,8 +32,11 @@ class Supervisor:
         self._stopping = False
         signal.signal(signal.SIGTERM, lambda *_: self._stop())
 
-    def start(self, name: str, command: Sequence[str]) -> None:
-        threading.Thread(target=self._keep, args=(name, command), daemon=True).start()
+    def start(
+        self, name: str, command: Sequence[str], variables: Mapping[str, str] | None = None
+    ) -> None:
+        environment = {**os.environ, **(variables or {})}
+        threading.Thread(target=self._keep, args=(name, command, environment), daemon=True).start()
 
     def run_forever(self) -> NoReturn:
         while True:
@@ -41,12 +44,12 @@ class Supervisor:
             for name in list(self._processes):
                 _rotate(LOGS / f"{name}.log")
 
-    def _keep(self, name: str, command: Sequence[str]) -> None:
+    def _keep(self, name: str, command: Sequence[str], environment: dict[str, str]) -> None:
         delay = 0.1
         while not self._stopping:
             started = time.monotonic()
             try:
-                ending = self._run(name, command)
+                ending = self._run(name, command, environment)
             except OSError as error:
                 ending = f"cannot start: {error}"
             if self._stopping:
@@ -56,11 +59,12 @@ class Supervisor:
             delay = 0.1 if ran_well else min(delay * 2, LONGEST_RESTART_DELAY)
             time.sleep(delay)
 
-    def _run(self, name: str, command: Sequence[str]) -> str:
+    def _run(self, name: str, command: Sequence[str], environment: dict[str, str]) -> str:
         """Returns how it ended."""
         LOGS.mkdir(parents=True, exist_ok=True)
         with (LOGS / f"{name}.log").open("ab+") as log:
-            process = self._processes[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+            self._processes[name] = process
             say(f"{name} started")
             return f"exited with status {process.wait()}: {_last_line(log)}"
 

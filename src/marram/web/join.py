@@ -13,8 +13,10 @@ from marram.cloud.eks.nodes import Node, node_id
 from marram.cloud.eks.records import Cluster, ClusterKeys
 from marram.cloud.transaction import Transaction
 from marram.guest.joining import JoinAnswer, JoinRequest
+from marram.guest.site_settings import SETTINGS_PATH
 from marram.pki.certificates import Identity, Subject, sign_request
 from marram.web.http import Request, Response
+from marram.web.site_settings import answer_with_settings
 from marram.wire.errors import AwsError, shown
 
 
@@ -30,6 +32,8 @@ class Join:
         self._vpc_id = vpc_id
 
     async def __call__(self, request: Request) -> Response:
+        if request.path == SETTINGS_PATH:
+            return answer_with_settings(self._database.read(), self._vpc_id, request)
         try:
             asked = msgspec.json.decode(request.body, type=JoinRequest)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

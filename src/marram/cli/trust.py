@@ -1,0 +1,30 @@
+"""`marram trust`."""
+
+import os
+
+from marram.cli.admin import call_admin
+from marram.daemon.errors import UserError
+from marram.daemon.settings import load_settings
+from marram.daemon.trust import add_trust, remove_trust
+
+
+def trust(*, undo: bool = False) -> None:
+    """Make Docker and this host's programs trust Marram, for the installation's own names only.
+
+    Parameters
+    ----------
+    undo
+        Take the trust back, as `marram down --destroy` also does.
+    """
+    home = load_settings().home
+    if os.geteuid() != 0:
+        raise UserError("Changing the host needs root. Run this command with sudo.")
+    if undo:
+        removed = remove_trust(home)
+        print("This host no longer trusts Marram." if removed else "There is no trust to undo.")
+        return
+    authority = call_admin(home, "GetAuthority")
+    add_trust(home, authority["domain"], authority["certificate"], authority["registries"])
+    print(f"This host trusts Marram for names under {authority['domain']}.")
+    for registry in authority["registries"]:
+        print(f"Docker trusts {registry}.")

@@ -1,0 +1,187 @@
+"""How images reach nodes, at a site with a proxy, an authority of its own, and a mirror."""
+
+import gzip
+import json
+import secrets
+import ssl
+import subprocess
+from base64 import b64decode
+
+import pytest
+
+from marram.kube.objects import manifest
+from tests.support import internet as outside
+from tests.support.clusters import NODE_POLICIES, Cluster, public_network, service_role, tool_pod
+from tests.support.images import busybox_image, write_archive
+from tests.support.installation import run, until
+from tests.support.machines import Machine
+from tests.support.proxy import proxy as played_proxy
+from tests.system.conftest import installation
+
+PULLING = "AmazonEC2ContainerRegistryReadOnly"
+TIMED_OUT = "28"
+
+
+@pytest.fixture(scope="module")
+def proxy(internet):
+    with played_proxy(internet) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def site(internet, proxy):
+    with installation() as made:
+        made.home.root.mkdir()
+        (made.home.root / "site.cer").write_bytes(ssl.PEM_cert_to_DER_cert(internet.ca_certificate))
+        made.home.settings_file.write_text(
+            f'proxy = "{proxy.url}"\nno_proxy = "{outside.ADDRESS}"\nextra_cas = "site.cer"\n'
+            f'[registry_mirrors]\n"quay.io" = "http://{outside.ADDRESS}/cache"\n'
+        )
+        made.marram("up")
+        yield made
+
+
+@pytest.fixture(scope="module")
+def cluster(site):
+    made = Cluster(site, "images", public_network(site.client("ec2")))
+    until(lambda: made.describe()["status"] == "ACTIVE")
+    site.aws("eks update-kubeconfig --name images --alias images")
+    add_group(made, "public", made.node_role, made.network.subnets[0])
+    until(lambda: made.kubectl("get", "serviceaccount", "default"))
+    return made
+
+
+def add_group(cluster, name, role, subnet):
+    cluster.eks.create_nodegroup(
+        clusterName=cluster.name,
+        nodegroupName=name,
+        nodeRole=role["Arn"],
+        subnets=[subnet],
+        scalingConfig={"minSize": 1, "maxSize": 1, "desiredSize": 1},
+    )
+    until(lambda: cluster.group(name)["status"] == "ACTIVE")
+
+
+def start(cluster, group, *images):
+    """A pod with a container of each image."""
+    name = f"pod-{secrets.token_hex(4)}"
+    containers = [
+        {"name": f"c{n}", "image": image, "imagePullPolicy": "Always"}
+        for n, image in enumerate(images)
+    ]
+    selector = {"eks.amazonaws.com/nodegroup": group}
+    spec = {"restartPolicy": "Never", "nodeSelector": selector, "containers": containers}
+    cluster.apply(manifest("v1", "Pod", name, spec=spec))
+    return name
+
+
+def outputs(cluster, group, *images):
+    pod = start(cluster, group, *images)
+
+    def has_run():
+        status = cluster.get("pod", pod)["status"]
+        assert status["phase"] == "Succeeded", json.dumps(status.get("containerStatuses"))
+        return True
+
+    until(has_run)
+    return [cluster.kubectl("logs", pod, f"c{n}").strip() for n in range(len(images))]
+
+
+def events(cluster, pod):
+    found = cluster.get("events", f"--field-selector=involvedObject.name={pod}")["items"]
+    return "\n".join(event["message"] for event in found)
+
+
+def saying(word, name="unnamed:1"):
+    return busybox_image(name, command=["echo", word])
+
+
+def test_other_names_go_to_their_registry_by_the_proxy_or_to_their_mirror(cluster, proxy, internet):
+    internet.requests.clear()
+    assert outputs(cluster, "public", "httpd", "quay.io/team/tool") == [outside.GREETING] * 2
+    assert "/v2/library/httpd/manifests/latest" in internet.requests
+    assert "/cache/v2/team/tool/manifests/latest?ns=quay.io" in internet.requests
+    assert outside.REGISTRY in proxy.hosts
+    assert outside.ADDRESS not in proxy.hosts
+
+
+def test_user_data_has_the_proxy_and_the_authority_and_still_reaches_marram(site, cluster, proxy):
+    script = (
+        f"#!/bin/sh\ncurl -sSf https://{outside.SITE} >/tmp/site\n"
+        "curl -sSf https://sts.us-east-1.amazonaws.com/marram/health && touch /tmp/aws\n"
+        f"curl -sSf {site.home.connection().endpoint}/marram/health && touch /tmp/api\n"
+    )
+    machine = Machine(site, cluster.network, UserData=script)
+    # The proxy calls from the host's side of the link.
+    assert machine.sh("cat /tmp/site /tmp/aws /tmp/api") == outside.HOST_ADDRESS
+    assert outside.SITE in proxy.hosts
+    assert [host for host in proxy.hosts if host.endswith((".com", ".internal"))] == []
+    machine.ec2.terminate_instances(InstanceIds=[machine.id])
+
+
+def test_a_pod_cannot_read_the_proxys_password(cluster):
+    address = "http://169.254.169.254/marram/v1/join/settings"
+    ask = f"curl -s -w '%{{http_code}} ' {address}; curl -s -m1 -X POST {address}; echo $?"
+    cluster.apply(tool_pod("curious", "sh", "-c", ask))
+    assert until(lambda: cluster.get("pod", "curious")["status"]["phase"] == "Succeeded")
+    assert cluster.kubectl("logs", "curious").split() == ["405", TIMED_OUT]
+
+
+def test_loaded_images_run_under_their_own_names(site, cluster, tmp_path):
+    images = saying("one", "docker.io/library/nginx:1.27"), saying("two", "ghcr.io/x/y:z")
+    both = write_archive(tmp_path / "both.tar", *images)
+    assert site.marram("image", "load", both).split() == [image.name for image in images]
+    source, saved = write_archive(tmp_path / "3.tar", saying("three")), tmp_path / "saved.tar"
+    run("skopeo", "--insecure-policy", "copy", f"oci-archive:{source}", f"docker-archive:{saved}")
+    name = "quay.io/team/tool:3"
+    subprocess.run(
+        ["marram", "image", "load", "-", "--name", name],
+        input=gzip.compress(saved.read_bytes(), 1),
+        env=site.shell,
+        check=True,
+    )
+
+    digests = {i["name"]: i["digest"] for i in json.loads(site.marram("image", "list", "--json"))}
+    by_digest = f"ghcr.io/x/y@{digests['ghcr.io/x/y:z']}"
+    assert outputs(cluster, "public", "nginx:1.27", by_digest, name) == ["one", "two", "three"]
+
+    refusal = site.marram("image", "remove", "--yes", "ghcr.io/x/y:z", "absent", check=False)
+    assert "docker.io/library/absent:latest" in refusal.stderr
+    site.marram("image", "remove", "--yes", "ghcr.io/x/y:z")
+    assert "ghcr.io" not in site.marram("image", "list")
+    pod = start(cluster, "public", "ghcr.io/x/y:z")
+    until(lambda: 'Head "https://ghcr.io/v2/x/y/manifests/z"' in events(cluster, pod))
+    cluster.kubectl("delete", "pod", pod, "--wait=false")
+
+
+def test_a_node_with_no_route_out_pulls_from_ecr_once_its_role_may(site, cluster, tmp_path):
+    ec2, ecr, iam = map(site.client, ("ec2", "ecr", "iam"))
+    own = ecr.create_repository(repositoryName="team/app")["repository"]["repositoryUri"] + ":1"
+    token = ecr.get_authorization_token()["authorizationData"][0]["authorizationToken"]
+    source = write_archive(tmp_path / "app.tar", saying("pushed"))
+    push = ("skopeo", "--insecure-policy", "copy", f"--dest-creds={b64decode(token).decode()}")
+    until(lambda: run(*push, f"oci-archive:{source}", f"docker://{own}", env=site.environment))
+    on_aws = f"{own.partition('.')[0]}.dkr.ecr.us-east-1.amazonaws.com/team/app:1"
+    site.marram("image", "load", write_archive(source, saying("loaded")), "--name", "early:1")
+
+    vpc = cluster.network.vpc
+    subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.128.0/20")["Subnet"]["SubnetId"]
+    table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
+    ec2.associate_route_table(RouteTableId=table, SubnetId=subnet)
+    role = service_role(iam, "ec2.amazonaws.com", set(NODE_POLICIES) - {PULLING})
+    add_group(cluster, "private", role, subnet)
+
+    def is_denied(text):
+        pod = start(cluster, "private", own)
+        until(lambda: text in events(cluster, pod))
+        cluster.kubectl("delete", "pod", pod, "--wait=false")
+
+    is_denied("not authorized to perform: ecr:GetAuthorizationToken")
+    login = {"Effect": "Allow", "Action": "ecr:GetAuthorizationToken", "Resource": "*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [login]})
+    iam.put_role_policy(RoleName=role["RoleName"], PolicyName="login", PolicyDocument=policy)
+    is_denied(": 403 ")
+    iam.attach_role_policy(
+        RoleName=role["RoleName"], PolicyArn=f"arn:aws:iam::aws:policy/{PULLING}"
+    )
+    assert outputs(cluster, "private", own, on_aws, "early:1") == ["pushed", "pushed", "loaded"]
