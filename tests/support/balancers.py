@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 
 from tests.support import target
 from tests.support.certificates import made
-from tests.support.clusters import public_network, where
+from tests.support.clusters import public_network
 from tests.support.installation import until
 from tests.support.machines import CURL, Machine
 
@@ -69,65 +69,86 @@ def eventually(attempt):
     return until(condition)
 
 
-class Farm:
-    """A VPC with two instances that run `target.py`. They admit only the group `front`."""
+class Front:
+    """The load balancers' side of a network. Their security group, `front`, admits everyone."""
 
-    def __init__(self, marram, cleanup):
-        self.marram, self.cleanup = marram, cleanup
+    def __init__(self, marram, network, cleanup):
+        self.marram, self.network, self.cleanup = marram, network, cleanup
         self.ec2, self.elb = marram.client("ec2"), marram.client("elbv2")
-        self.network = public_network(self.ec2)
-        self.group_arns, self.certificate_arns = [], []
-        cleanup.callback(self._delete)
-        self.front = self.security_group(IpRanges=[{"CidrIp": "0.0.0.0/0"}])
-        self.machines = [self._machine() for _ in range(2)]
-        self.names = {machine.sh("hostname").strip(): machine for machine in self.machines}
-        for machine in self.machines:
-            ask = f"{CURL} localhost:{target.HTTP}"
-            until(lambda m=machine, ask=ask: m.sh(ask, check=False).returncode == 0)
+        # These go last, once no load balancer or instance uses them.
+        self.later = cleanup.enter_context(ExitStack())
+        self.front = self.security_group()
+        self.admit(self.front, IpRanges=[{"CidrIp": "0.0.0.0/0"}])
 
-    def security_group(self, **peer):
+    def delete_later(self, delete, **named):
+        self.later.callback(_once_unused, delete, **named)
+
+    def security_group(self):
         name = new_name()
         made = self.ec2.create_security_group(
             GroupName=name, Description=name, VpcId=self.network.vpc
         )
-        if peer:
-            self.admit(made["GroupId"], **peer)
+        self.delete_later(self.ec2.delete_security_group, GroupId=made["GroupId"])
         return made["GroupId"]
 
     def admit(self, group, **permission):
-        permissions = [{"IpProtocol": "-1"} | permission]
-        self.ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=permissions)
+        rule = {"GroupId": group, "IpPermissions": [{"IpProtocol": "-1"} | permission]}
+        self.ec2.authorize_security_group_ingress(**rule)
+        self.cleanup.callback(self.ec2.revoke_security_group_ingress, **rule)
 
-    def certificate(self, name):
-        acm, certificate = self.marram.client("acm"), made(name, name)
+    def open(self, group):
+        self.admit(group, UserIdGroupPairs=[{"GroupId": self.front}])
+
+    def machine(self):
+        machine = Machine(self.marram, self.network)
+        self.cleanup.callback(self.ec2.terminate_instances, InstanceIds=[machine.id])
+        self.delete_later(self.ec2.delete_security_group, GroupId=machine.group)
+        return machine
+
+    def certificate(self, name, **options):
+        acm, certificate = self.marram.client("acm"), made(name, name, **options)
         arn = acm.import_certificate(**certificate.request)["CertificateArn"]
-        self.certificate_arns.append(arn)
+        self.delete_later(acm.delete_certificate, CertificateArn=arn)
         return arn, certificate.pem.decode()
 
-    def _machine(self):
-        machine, certificate = Machine(self.marram, self.network), made("target")
-        self.cleanup.callback(self.ec2.terminate_instances, InstanceIds=[machine.id])
-        self.admit(machine.group, UserIdGroupPairs=[{"GroupId": self.front}])
+
+class Farm(Front):
+    """With two instances that run `target.py`, and admit only the group `front`."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.machines = [self._target() for _ in range(2)]
+        self.names = {machine.sh("hostname").strip(): machine for machine in self.machines}
+        ask = f"{CURL} localhost:{target.HTTP}"
+        until(lambda: all(each.sh(ask, check=False).returncode == 0 for each in self.machines))
+
+    def _target(self):
+        machine, certificate = self.machine(), made("target")
+        self.open(machine.group)
         machine.sh("cat >/run/target.pem", input=(certificate.pem + certificate.key_pem()).decode())
         start = "cat >/run/target.py; setsid python3 /run/target.py >/dev/null 2>&1 </dev/null &"
         machine.sh(start, input=Path(target.__file__).read_text())
         return machine
 
-    def _delete(self):
-        ec2, acm, network = self.ec2, self.marram.client("acm"), self.network
-        for arn in self.group_arns:
-            _once_unused(self.elb.delete_target_group, TargetGroupArn=arn)
-        for arn in self.certificate_arns:
-            _once_unused(acm.delete_certificate, CertificateArn=arn)
-        for subnet in network.subnets:
-            _once_unused(ec2.delete_subnet, SubnetId=subnet)
-        groups = ec2.describe_security_groups(Filters=where("vpc-id", network.vpc))
-        own = [each for each in groups["SecurityGroups"] if each["GroupName"] != "default"]
-        for group in sorted(own, key=lambda group: group["GroupId"] == self.front):
-            ec2.delete_security_group(GroupId=group["GroupId"])
-        ec2.detach_internet_gateway(InternetGatewayId=network.gateway, VpcId=network.vpc)
-        ec2.delete_internet_gateway(InternetGatewayId=network.gateway)
-        _once_unused(ec2.delete_vpc, VpcId=network.vpc)
+
+@contextmanager
+def new_front(marram, network):
+    with ExitStack() as cleanup:
+        yield Front(marram, network, cleanup)
+
+
+@contextmanager
+def new_farm(marram):
+    """In a VPC of its own."""
+    ec2 = marram.client("ec2")
+    network = public_network(ec2)
+    with ExitStack() as cleanup:
+        yield Farm(marram, network, cleanup)
+    for subnet in network.subnets:
+        _once_unused(ec2.delete_subnet, SubnetId=subnet)
+    ec2.detach_internet_gateway(InternetGatewayId=network.gateway, VpcId=network.vpc)
+    ec2.delete_internet_gateway(InternetGatewayId=network.gateway)
+    _once_unused(ec2.delete_vpc, VpcId=network.vpc)
 
 
 def _once_unused(delete, **named):
@@ -140,12 +161,6 @@ def _once_unused(delete, **named):
     until(attempt)
 
 
-@contextmanager
-def new_farm(marram):
-    with ExitStack() as cleanup:
-        yield Farm(marram, cleanup)
-
-
 class Group:
     def __init__(self, farm, machines, protocol="HTTP", port=target.HTTP, attributes=(), **options):
         self.elb, self.by_address = farm.elb, options.get("TargetType") == "ip"
@@ -153,7 +168,7 @@ class Group:
             Name=new_name(), VpcId=farm.network.vpc, Protocol=protocol, Port=port, **options
         )["TargetGroups"]
         self.arn = made["TargetGroupArn"]
-        farm.group_arns.append(self.arn)
+        farm.delete_later(self.elb.delete_target_group, TargetGroupArn=self.arn)
         if attributes:
             self.set(attributes)
         if machines:

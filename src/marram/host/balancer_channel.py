@@ -3,14 +3,12 @@
 import asyncio
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import msgspec
 
 from marram.linux.balancing import MAX_LINE_BYTES, SOCKET, Orders, Report
 from marram.linux.namespaces import Namespace
-
-START_SECONDS = 30
 
 
 class Channel:
@@ -30,17 +28,20 @@ class Channel:
         self._on_change = on_change
 
     @classmethod
-    async def open(cls, namespace: Namespace, on_change: Callable[[], None]) -> "Channel":
-        try:
-            async with asyncio.timeout(START_SECONDS):
-                while (connected := _connect(namespace)) is None:
-                    await asyncio.sleep(0.01)
-                reader, writer = await asyncio.open_unix_connection(
-                    sock=connected, limit=MAX_LINE_BYTES
-                )
-                return cls(reader, writer, await _read(reader), on_change)
-        except TimeoutError:
-            raise OSError(f"Its sandbox did not answer in {START_SECONDS} s.") from None
+    async def open(cls, namespace: Namespace, on_change: Callable[[], None]) -> "Channel | None":
+        """None while nothing listens."""
+        with namespace.entered():
+            made = socket.socket(socket.AF_UNIX)
+        with ExitStack() as undo, suppress(ConnectionError, EOFError):
+            undo.enter_context(made).setblocking(False)
+            made.connect(SOCKET)
+            undo.pop_all()
+            reader, writer = await asyncio.open_unix_connection(sock=made, limit=MAX_LINE_BYTES)
+            undo.callback(writer.close)
+            report = await _read(reader)
+            undo.pop_all()
+            return cls(reader, writer, report, on_change)
+        return None
 
     @property
     def is_open(self) -> bool:
@@ -62,16 +63,6 @@ class Channel:
                 self._on_change()
         self._writer.close()
         self._on_change()
-
-
-def _connect(namespace: Namespace) -> socket.socket | None:
-    with namespace.entered():
-        made = socket.socket(socket.AF_UNIX)
-    made.setblocking(False)
-    if made.connect_ex(SOCKET) == 0:
-        return made
-    made.close()
-    return None
 
 
 async def _read(reader: asyncio.StreamReader) -> Report:

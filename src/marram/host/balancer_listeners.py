@@ -103,7 +103,8 @@ def _bind(
     if not certificates:
         return f"bind :{listener.port}"
     policy = SSL_POLICIES[listener.ssl_policy or DEFAULT_SSL_POLICY]
-    oldest, newest = ({"TLSv1": "TLSv1.0"}.get(v, v) for v in _ends(policy.protocols))
+    oldest, newest = policy.protocols[0], policy.protocols[-1]
+    oldest = "TLSv1.0" if oldest == "TLSv1" else oldest
     # OpenSSL speaks nothing before TLS 1.2 at any other level.
     level = ["@SECLEVEL=0"] if oldest < "TLSv1.2" else []
     ciphers = f"ciphers {':'.join([*policy.ciphers, *level])}" if policy.ciphers else ""
@@ -114,10 +115,6 @@ def _bind(
         f"{ciphers} ciphersuites {':'.join(TLS13_CIPHERS)} "
         + (f"alpn {','.join(protocols)}" if protocols else "no-alpn")
     )
-
-
-def _ends(versions: tuple[str, ...]) -> tuple[str, str]:
-    return versions[0], versions[-1]
 
 
 _TLS_HEADERS = (

@@ -12,7 +12,7 @@ from marram.host.nft_text import chain
 from marram.host.vpc_plan import Port
 from marram.linux import network
 from marram.linux.balancing import Health, Server, serving, shunned
-from marram.linux.conntrack import Endpoint, forget_translations
+from marram.linux.conntrack import Translation, forget_translations
 from marram.linux.namespaces import Namespace
 
 OWN_TABLE = 1
@@ -32,9 +32,9 @@ SYSCTLS = {
 class Forwarding:
     table: str
     idle_seconds: int
-    targets: frozenset[Endpoint]
-    cut_if_removed: frozenset[Endpoint]
-    cut_now: frozenset[Endpoint]
+    targets: frozenset[Translation]
+    cut_if_removed: frozenset[Translation]
+    cut_now: frozenset[Translation]
 
 
 def prepare_namespace(namespace: Namespace) -> None:
@@ -53,17 +53,15 @@ def wired_links(namespace: Namespace) -> set[str]:
 
 
 def route_by_source(namespace: Namespace, ports: Sequence[Port]) -> None:
-    """Also removes other links. Connections to targets start from the first port."""
+    """Connections to targets start from the first port."""
     with namespace.entered():
         network.sync_rules(
             {OWN_TABLE: [f"fwmark {OWN_TABLE}"]}
             | {port.mark: [f"from {port.address}", f"fwmark {port.mark}"] for port in ports}
         )
-        stale = {link for link in network.links() if link.startswith("eni-")}
         network.ip(
-            *(f"route replace {_way_out(port)}" for port in ports[:1]),
+            f"route replace {_way_out(ports[0])}",
             f"route replace local default dev lo table {OWN_TABLE}",
-            *(f"link delete {link}" for link in stale - {port.link for port in ports}),
             *(f"route replace {_way_out(port)} table {port.mark}" for port in ports),
         )
 
@@ -75,7 +73,8 @@ def plan_forwarding(
     for passage in plan.passages:
         pool, udp = plan.orders["pools"][passage.pool], passage.protocol == "udp"
         ends = {
-            id: (passage.protocol, s["address"], s["port"]) for id, s in pool["servers"].items()
+            id: (passage.protocol, passage.port, s["address"], s["port"])
+            for id, s in pool["servers"].items()
         }
         targets.update(ends.values())
         # A flow of UDP has no end of its own, and would stay with a dead target for ever.
@@ -86,7 +85,7 @@ def plan_forwarding(
         if servers := [pool["servers"][id] for id in serving(pool, health)]:
             rules.append(_translation(passage, servers))
     return Forwarding(
-        table="\n".join(_chains(ports, rules, {address for _, address, _ in targets})),
+        table="\n".join(_chains(ports, rules, {address for _, _, address, _ in targets})),
         idle_seconds=max((passage.idle_seconds for passage in plan.passages), default=350),
         targets=frozenset(targets),
         cut_if_removed=frozenset(cut_if_removed),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from marram.cloud.database import Database
@@ -24,6 +25,7 @@ from marram.reconcile.queue import SETTLED, Outcome, waker
 GENERATION = "1"
 """Raise it when a sandbox that runs could no longer follow this host's orders."""
 CPU_WEIGHT = 2
+ANSWER_SECONDS = 60
 WRITES_AT_ONCE = 100
 
 
@@ -49,8 +51,10 @@ class Balancers:
 
     async def reconcile(self, id: str) -> Outcome:
         balancer = self._database.read().get(LoadBalancer, id)
-        if balancer is None or balancer.deleting:
-            await self._remove(id)
+        if balancer is None:
+            return SETTLED
+        if balancer.deleting:
+            await self._remove(balancer)
             return SETTLED
         running = await self._sandboxes.generation(_name(id)) == GENERATION
         if not running:
@@ -71,7 +75,7 @@ class Balancers:
             self._forget(id)
 
     async def _serve(self, balancer: LoadBalancer, running: bool) -> Outcome:
-        id, namespace = balancer.id, self._site.namespace(_name(balancer.id))
+        id = balancer.id
         applied = self._applied.setdefault(id, Applied())
         tx = self._database.read()
         if tx.get(LoadBalancer, id) != balancer:
@@ -82,10 +86,10 @@ class Balancers:
         if not running:
             await self._start(balancer)
         if applied.interface_ids != (wanted := tuple(each.id for each in interfaces)):
-            await self._wire(id, interfaces, ports)
+            await self._wire(balancer, interfaces, ports)
             applied.interface_ids = wanted
         if applied.channel is None or not applied.channel.is_open:
-            applied.channel = await Channel.open(namespace, waker.get())
+            applied.channel = await self._connect(id)
         applied.channel.send(plan.orders)
         report = applied.channel.report
         if balancer.type == "network":
@@ -116,7 +120,23 @@ class Balancers:
         )
         await self._sandboxes.start(name, spec)
 
-    async def _wire(self, id: str, interfaces: list[NetworkInterface], ports: list[Port]) -> None:
+    async def _connect(self, id: str) -> Channel:
+        namespace = self._site.namespace(_name(id))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                while await self._sandboxes.generation(_name(id)):
+                    if channel := await Channel.open(namespace, waker.get()):
+                        return channel
+                    await asyncio.sleep(0.01)
+                console = self._sandboxes.folder(_name(id)) / "console"
+                last_line = console.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise OSError(f"Its sandbox exited. {last_line}".strip())
+        raise OSError(f"Its sandbox did not answer in {ANSWER_SECONDS} s.")
+
+    async def _wire(
+        self, balancer: LoadBalancer, interfaces: list[NetworkInterface], ports: list[Port]
+    ) -> None:
+        id = balancer.id
         namespace, ids = self._site.namespace(_name(id)), tuple(each.id for each in interfaces)
         status = self._database.read().get(BalancerStatus, id) or BalancerStatus(id=id)
         await self._note(id, interface_ids=tuple(dict.fromkeys(status.interface_ids + ids)))
@@ -125,6 +145,8 @@ class Balancers:
             if port.link not in wired:
                 await self._networks.plug(interface, namespace, port.link)
         await asyncio.to_thread(wiring.route_by_source, namespace, ports)
+        for interface_id in set(status.interface_ids).difference(ids):
+            await self._networks.unplug(balancer.vpc_id, interface_id)
         await self._note(id, interface_ids=ids)
 
     async def _forward(
@@ -136,16 +158,15 @@ class Balancers:
             await asyncio.to_thread(wiring.forward, namespace, forwarding, applied.forwarding)
             applied.forwarding = forwarding
 
-    async def _remove(self, id: str) -> None:
+    async def _remove(self, balancer: LoadBalancer) -> None:
+        id = balancer.id
         self._forget(id)
         self._restarts.forget(id)
         if status := self._database.read().get(BalancerStatus, id):
             await self._sandboxes.remove(_name(id))
-            namespace = self._site.namespace(_name(id))
-            if namespace.exists():
-                # A namespace lingers while a socket in it does, and its links with it.
-                await asyncio.to_thread(wiring.route_by_source, namespace, [])
-            namespace.delete()
+            for interface_id in status.interface_ids:
+                await self._networks.unplug(balancer.vpc_id, interface_id)
+            self._site.namespace(_name(id)).delete()
             while await self._database.transact(lambda tx: _note_health(tx, id, {})):
                 continue
             await self._database.transact(lambda tx: tx.delete(status))

@@ -76,6 +76,10 @@ class Networks:
         finally:
             on_read.reset(watching)
 
+    async def unplug(self, vpc_id: str, interface_id: str) -> None:
+        async with self._lock(vpc_id):
+            await asyncio.to_thread(Router(self._site, vpc_id).unplug, interface_id)
+
     async def remove_strays(self) -> None:
         """A VPC may have been deleted just before the service stopped."""
         for id in {*self._site.namespace_ids(), *self._sandboxes.ids()}:

@@ -6,7 +6,7 @@ from marram.host import edge
 from marram.host.nft_text import UPLINK
 from marram.host.site import Site, link_name
 from marram.host.vpc_firewall import vpc_firewall
-from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan
+from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan, port_link
 from marram.linux import network
 from marram.linux.conntrack import forget_connections
 from marram.linux.namespaces import Namespace
@@ -45,6 +45,8 @@ class Router:
             _sync_addresses(plan, own_address)
             network.ip(
                 f"link set {UPLINK} up",
+                # Or else ARP would ask from an address of the VPC's, which the edge ignores.
+                f"address replace {own_address}/32 dev {UPLINK}",
                 f"route replace default via {edge_address} dev {UPLINK} onlink src {own_address}",
             )
             _sync_routes(plan)
@@ -70,6 +72,11 @@ class Router:
                 f"link set {link} up",
                 f"route replace default via {port.gateway} dev {link} onlink",
             )
+
+    def unplug(self, interface_id: str) -> None:
+        if self.namespace.exists():
+            with self.namespace.entered():
+                network.delete_link(port_link(interface_id))
 
     def remove(self) -> None:
         if self.namespace.exists():

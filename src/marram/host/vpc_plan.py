@@ -145,12 +145,16 @@ def _has_link(interface: NetworkInterface) -> bool:
     return holder is not None and not holder.startswith(NatGateway.key_of(""))
 
 
+def port_link(interface_id: str) -> str:
+    return link_name("eni", interface_id)
+
+
 def port_of(tx: Transaction, interface: NetworkInterface) -> Port:
     subnet = tx.require(Subnet, interface.subnet_id)
     holder = tx.by_key(interface.attached_to or "")
     carries_clients = isinstance(holder, LoadBalancer) and holder.type == "network"
     return Port(
-        link=link_name("eni", interface.id),
+        link=port_link(interface.id),
         subnet_id=subnet.id,
         address=interface.address,
         mac=interface.mac,
@@ -174,7 +178,7 @@ def _routes(tx: Transaction, subnet: Subnet) -> tuple[Route, ...]:
 
 
 def _names(tx: Transaction, vpc: Vpc, interfaces: list[NetworkInterface]) -> dict[str, str]:
-    names = public_names(tx)
+    names = public_names(tx) | dict.fromkeys(registry_names(tx), AWS_ADDRESS)
     for interface in interfaces:
         if isinstance(instance := tx.by_key(interface.attached_to or ""), Instance):
             names[instance.hostname] = interface.address

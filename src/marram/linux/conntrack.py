@@ -14,7 +14,7 @@ ERROR, DONE = 2, 3
 ORIGINAL, REPLY = 1, 2
 ADDRESSES, PORTS = 1, 2
 SOURCE, DESTINATION = 1, 2
-PROTOCOL, SOURCE_PORT = 1, 2
+PROTOCOL, SOURCE_PORT, DESTINATION_PORT = 1, 2, 3
 PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 NESTED = 0x8000
 
@@ -23,8 +23,8 @@ ATTRIBUTE = struct.Struct("HH")
 IPV4 = struct.pack("B3x", socket.AF_INET)
 
 Attributes = dict[int, bytes]
-Endpoint = tuple[str, str, int]
-"""`tcp` or `udp`, an address and a port."""
+Translation = tuple[str, int, str, int]
+"""`tcp` or `udp`, the port that was asked for, and the address and port that it led to."""
 
 
 def forget_connections(cidrs: Collection[str]) -> None:
@@ -39,20 +39,20 @@ def forget_connections(cidrs: Collection[str]) -> None:
     _forget(touches)
 
 
-def forget_translations(endpoints: Collection[Endpoint]) -> None:
-    """Forget the connections whose destination was translated to one of these."""
+def forget_translations(translations: Collection[Translation]) -> None:
     packed = {
-        (bytes([PROTOCOLS[protocol]]), socket.inet_aton(address), port.to_bytes(2))
-        for protocol, address, port in endpoints
+        (bytes([PROTOCOLS[protocol]]), asked.to_bytes(2), socket.inet_aton(to), port.to_bytes(2))
+        for protocol, asked, to, port in translations
     }
 
-    def leads_there(connection: Attributes) -> bool:
-        asked, reply = (_attributes(connection[side]) for side in (ORIGINAL, REPLY))
-        source, ports = _attributes(reply[ADDRESSES])[SOURCE], _attributes(reply[PORTS])
-        translated = source != _attributes(asked[ADDRESSES])[DESTINATION]
-        return translated and (ports[PROTOCOL], source, ports.get(SOURCE_PORT)) in packed
+    def is_one(connection: Attributes) -> bool:
+        question, answer = (_attributes(connection[side]) for side in (ORIGINAL, REPLY))
+        asked, answering = _attributes(question[PORTS]), _attributes(answer[PORTS])
+        target = _attributes(answer[ADDRESSES])[SOURCE]
+        found = asked[PROTOCOL], asked.get(DESTINATION_PORT), target, answering.get(SOURCE_PORT)
+        return found in packed and target != _attributes(question[ADDRESSES])[DESTINATION]
 
-    _forget(leads_there)
+    _forget(is_one)
 
 
 def _forget(is_doomed: Callable[[Attributes], bool]) -> None:

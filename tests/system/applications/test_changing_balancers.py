@@ -26,6 +26,7 @@ from tests.support.balancers import (
 )
 from tests.support.installation import is_alive, until
 
+IDLE = "idle_timeout.timeout_seconds"
 DELAY = "deregistration_delay.timeout_seconds"
 
 
@@ -37,11 +38,14 @@ def farm(marram):
 
 @pytest.fixture(scope="module")
 def balancer(farm):
-    return Balancer(farm)
+    made = Balancer(farm)
+    made.set({IDLE: 3000})
+    return made
 
 
 def websocket(listener):
-    return connect("ws://{}:{}/".format(*listener.address), proxy=None, open_timeout=SECONDS)
+    url = "ws://{}:{}/".format(*listener.address)
+    return connect(url, proxy=None, open_timeout=SECONDS, ping_interval=None)
 
 
 def echoes(socket):
@@ -118,7 +122,7 @@ def test_no_change_drops_a_connection_or_a_request(farm, balancer):
             old.wait("healthy", coming).deregister(going)
             listener.settle()
         old.set({"load_balancing.algorithm.type": "least_outstanding_requests"})
-        balancer.set({"idle_timeout.timeout_seconds": 120})
+        balancer.set({IDLE: 4000})
         farm.elb.modify_listener(ListenerArn=listener.arn, DefaultActions=[forward(new)])
         listener.settle()
 

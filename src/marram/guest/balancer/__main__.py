@@ -8,7 +8,7 @@ from marram.guest.balancer.haproxy import HAProxy
 from marram.guest.balancer.health import Checks
 from marram.linux.balancing import MAX_LINE_BYTES, SOCKET, Orders, Report
 
-RETRY_SECONDS = 2
+RETRY_SECONDS = 5
 
 
 class Balancer:
@@ -23,7 +23,9 @@ class Balancer:
     async def run(self) -> None:
         await asyncio.start_unix_server(self._hear, SOCKET, limit=MAX_LINE_BYTES)
         while True:
-            await self._changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS if self._report["problem"] else None):
+                    await self._changed.wait()
             self._changed.clear()
             if self._orders:
                 await self._follow(self._orders)
@@ -36,7 +38,6 @@ class Balancer:
             await self._haproxy.follow(orders, health)
         except OSError as error:
             problem = str(error)
-            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._changed.set)
         report = Report(running=self._haproxy.running, problem=problem, health=health)
         if report != self._report:
             self._report = report

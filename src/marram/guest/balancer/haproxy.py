@@ -13,6 +13,8 @@ from marram.linux.balancing import FOLDER, Health, Orders, Pool, Server, serving
 
 CONFIGURATION = Path(FOLDER, "haproxy.cfg")
 MASTER = Path(FOLDER, "master.sock")
+LOG = Path(FOLDER, "haproxy.log")
+"""What it has said since the last change."""
 ANSWER_SECONDS = 60
 
 
@@ -24,6 +26,7 @@ class HAProxy:
         self._on_exit = on_exit
         self._keeper: asyncio.Task[str] | None = None
         self._loaded: object = None
+        self._pools: Mapping[str, Pool] = {}
         self._files: set[str] = set()
         self._enabled: dict[str, bool] = {}
         """Each server that the newest worker has, as `pool/id`."""
@@ -32,13 +35,25 @@ class HAProxy:
 
     async def follow(self, orders: Orders, health: Mapping[str, Health]) -> None:
         pools = orders["pools"]
-        wanted = _wanted_servers(pools, health)
         settings = [(pool["section"], pool["server_options"]) for pool in pools.values()]
         structure = orders["configuration"], settings
-        if not self.running or structure != self._loaded:
-            self._write(orders, wanted)
-            await (self._reload() if self.running else self._start())
-            self._loaded, self._enabled = structure, wanted
+        LOG.write_bytes(b"")
+        try:
+            if not self.running or structure != self._loaded:
+                wanted = _wanted_servers(pools, health)
+                self._write(orders, wanted)
+                await (self._reload() if self.running else self._start())
+                self._loaded, self._pools, self._enabled = structure, pools, wanted
+        finally:
+            # A configuration that is refused does not hold up the targets of the one in effect.
+            if self.running:
+                self._pools = {name: pools.get(name, old) for name, old in self._pools.items()}
+                await self._follow_servers(self._pools, health)
+
+    async def _follow_servers(
+        self, pools: Mapping[str, Pool], health: Mapping[str, Health]
+    ) -> None:
+        wanted = _wanted_servers(pools, health)
         try:
             await self._add_and_switch(pools, wanted)
             await self._cut(pools, health)
@@ -75,8 +90,7 @@ class HAProxy:
     async def _keep(self) -> str:
         """Returns HAProxy's last words."""
         command = ("haproxy", "-W", "-S", MASTER, "-f", CONFIGURATION)
-        log = Path(FOLDER, "haproxy.log")
-        with log.open("wb") as output:
+        with LOG.open("ab") as output:
             process = await asyncio.create_subprocess_exec(
                 *command, stdout=output, stderr=output, start_new_session=True
             )
@@ -84,7 +98,7 @@ class HAProxy:
         # Workers that outlived their master would share the ports with the next one's.
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        cause = _alerts(log.read_text(errors="replace")) or f"exit status {status}"
+        cause = _alerts(LOG.read_text(errors="replace")) or f"exit status {status}"
         complain(f"haproxy exited: {cause}")
         if self.running:
             self.running = False
@@ -116,12 +130,9 @@ class HAProxy:
             if pool["cuts_unhealthy"]
             for id in shunned(pool, health)
         }
-        removed = {
-            key
-            for key in self._to_cut_if_removed
-            for name, id in [key.split("/")]
-            if name in pools and id not in pools[name]["servers"]
-        }
+        # The connections of a whole pool that no rule leads to any more are left to end.
+        gone = self._to_cut_if_removed - _wanted_servers(pools, health).keys()
+        removed = {key for key in gone if key.partition("/")[0] in pools}
         for key in removed | (unhealthy - self._shunned):
             await _end_sessions(key)
         self._shunned = unhealthy
