@@ -1,9 +1,25 @@
-"""Short ways to handle volumes through EC2's API, each waiting for its outcome."""
+"""Short ways to handle volumes through EC2's API, and to keep one busy in a real machine."""
 
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.clusters import Network, where
+from tests.support.installation import until
+
 ZONE = "us-east-1a"
+DEVICE = "/dev/xvdba"
+MOUNT = f"mkdir -p '/my data'; mount {DEVICE} '/my data'; cd '/my data'"
+# Writes one number to two places that are far apart, first the lower. So at any instant the upper
+# is equal to the lower or one behind, while a copy that takes time finds it ahead.
+COUNTER = """
+import itertools, os, struct, sys
+file = os.open(sys.argv[1], os.O_RDWR | os.O_DSYNC)
+for count in itertools.count(1):
+    for place in (0, 96 << 20):
+        os.pwrite(file, struct.pack("Q", count), place)
+"""
+COUNTS = "for at in 0 $((96 << 20)); do od -An -tu8 -j $at -N 8 {}; done"
 
 
 def soon(condition, seconds=120):
@@ -66,7 +82,7 @@ class Disk:
 
 
 def volumes_with_id(ec2, id):
-    return ec2.describe_volumes(Filters=[{"Name": "volume-id", "Values": [id]}])["Volumes"]
+    return ec2.describe_volumes(Filters=where("volume-id", id))["Volumes"]
 
 
 def ended_snapshot(ec2, id):
@@ -88,3 +104,25 @@ def loop_devices(*texts):
         if any(text in backing_file for text in texts):
             found.append(path.parts[3])
     return found
+
+
+def default_network(ec2):
+    (subnet,) = ec2.describe_subnets(
+        Filters=where("default-for-az", "true") + where("availability-zone", ZONE)
+    )["Subnets"]
+    return Network(subnet["VpcId"], [subnet["SubnetId"]], None, None)
+
+
+@contextmanager
+def counting(machine, path):
+    start = f"python3 -c '{COUNTER}' '{path}' >/dev/null 2>&1 & echo $!"
+    pid = machine.sh(f"dd if=/dev/zero of='{path}' bs=1M count=97 conv=fsync; {start}").strip()
+    until(lambda: counts(machine, path)[1] > 0)
+    yield
+    machine.sh(f"kill {pid}; while [ -e /proc/{pid} ]; do sleep 0.02; done")
+
+
+def counts(machine, path):
+    shown = machine.sh(COUNTS.format(f"'{path}'"), check=False)
+    assert shown.returncode == 0, shown.stderr
+    return list(map(int, shown.stdout.split()))

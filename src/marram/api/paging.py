@@ -30,6 +30,8 @@ def page(operation: Operation, request: Shape, result: Shape) -> Shape:
     if paginator is None:
         return result
     size = request.get(paginator.limit_key or "", DEFAULT_PAGE_SIZES.get(operation.service))
+    if size == operation.defaults.get(paginator.limit_key or ""):
+        size = None
     if size is not None and size < 1:
         raise AwsError("ValidationError", f"{paginator.limit_key} is {size}, and must be positive.")
     members = paginator.paged_members

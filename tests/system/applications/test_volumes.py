@@ -1,39 +1,31 @@
 """Volumes with real data, on plain instances."""
 
-from contextlib import contextmanager
+import shutil
+from pathlib import Path
 
 import pytest
 
 from marram.host.volume_files import volume_file
 from tests.support.cloud import refused
-from tests.support.clusters import Network, where
+from tests.support.clusters import where
 from tests.support.installation import until
 from tests.support.machines import Machine
-from tests.support.volumes import ZONE, Disk, loop_devices, soon, volumes_with_id
+from tests.support.terraform import Tofu
+from tests.support.volumes import (
+    DEVICE,
+    MOUNT,
+    Disk,
+    counting,
+    counts,
+    default_network,
+    loop_devices,
+    soon,
+    volumes_with_id,
+)
 
-DEVICE = "/dev/xvdba"
-MOUNT = f"mkdir -p '/my data'; mount {DEVICE} '/my data'; cd '/my data'"
 UNMOUNT = "umount '/my data'"
 FILL = "head -c 3M /dev/urandom >data; sha256sum data >sum"
 CHECK = "sha256sum -c sum"
-
-# Writes one number to two places that are far apart, first the lower. So at any instant the upper
-# is equal to the lower or one behind, while a copy that takes time finds it ahead.
-COUNTER = """
-import itertools, os, struct, sys
-file = os.open(sys.argv[1], os.O_RDWR | os.O_DSYNC)
-for count in itertools.count(1):
-    for place in (0, 96 << 20):
-        os.pwrite(file, struct.pack("Q", count), place)
-"""
-COUNTS = "for at in 0 $((96 << 20)); do od -An -tu8 -j $at -N 8 {}; done"
-
-
-def default_network(ec2):
-    (subnet,) = ec2.describe_subnets(
-        Filters=where("default-for-az", "true") + where("availability-zone", ZONE)
-    )["Subnets"]
-    return Network(subnet["VpcId"], [subnet["SubnetId"]], None, None)
 
 
 def terminate(machine):
@@ -57,7 +49,7 @@ def pair(marram, ec2):
 
 @pytest.fixture
 def new_disk(marram, ec2):
-    made, before = [], ec2.describe_snapshots()["Snapshots"]
+    made = []
 
     def make(**request):
         made.append(Disk(ec2, **request or {"Size": 1}))
@@ -70,23 +62,8 @@ def new_disk(marram, ec2):
         disk.delete()
         assert not volume_file(marram.site, disk.id).exists()
     for snapshot in ec2.describe_snapshots()["Snapshots"]:
-        if snapshot["VolumeId"] in (disk.id for disk in made) and snapshot not in before:
+        if snapshot["VolumeId"] in (disk.id for disk in made):
             ec2.delete_snapshot(SnapshotId=snapshot["SnapshotId"])
-
-
-@contextmanager
-def counting(machine, path):
-    start = f"python3 -c '{COUNTER}' '{path}' >/dev/null 2>&1 & echo $!"
-    pid = machine.sh(f"dd if=/dev/zero of='{path}' bs=1M count=97 conv=fsync; {start}").strip()
-    until(lambda: counts(machine, path)[1] > 0)
-    yield
-    machine.sh(f"kill {pid}; while [ -e /proc/{pid} ]; do sleep 0.02; done")
-
-
-def counts(machine, path):
-    shown = machine.sh(COUNTS.format(f"'{path}'"), check=False)
-    assert shown.returncode == 0, shown.stderr
-    return list(map(int, shown.stdout.split()))
 
 
 def test_data_moves_with_its_volume_and_no_other_machine_reaches_it(marram, pair, new_disk):
@@ -190,3 +167,18 @@ def test_a_launchs_volumes_last_through_a_reboot_and_a_stop(marram, ec2, new_dis
     assert (late.state, volumes_with_id(ec2, ids[DEVICE])[0]["State"]) == ("available",) * 2
     soon(lambda: not volumes_with_id(ec2, ids["sdf"]))
     ec2.delete_volume(VolumeId=ids[DEVICE])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_terraform_applies_changes_and_removes_them_with_no_drift(marram, ec2, pair, tmp_path):
+    shutil.copy(Path(__file__).parent / "volume_resources/main.tf", tmp_path)
+    tofu, instance = Tofu(marram, tmp_path), f"-var=instance={pair[0].id}"
+    tofu("init")
+    for step in ("-var=second=false", "-var=second=true"):
+        tofu.apply(step, instance)
+        tofu("plan", "-detailed-exitcode", step, instance)
+    assert int(pair[0].sh("blockdev --getsize64 /dev/sdf")) == 3 << 30
+    tofu("destroy", "-auto-approve", "-var=second=true", instance)
+    assert ec2.describe_volumes(Filters=where("tag-key", "step"))["Volumes"] == []
+    assert ec2.describe_snapshots(Filters=where("tag-key", "step"))["Snapshots"] == []

@@ -15,9 +15,11 @@ from marram.cloud.ec2.records import (
     Subnet,
 )
 from marram.cloud.ec2.zones import private_dns_name, zone_id
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.transaction import Transaction
 
 INSTANCE_KEYS = Instance.key_of("")
+BALANCER_KEYS = LoadBalancer.key_of("")
 
 FILTERS: Filters[NetworkInterface] = {
     "network-interface-id": "id",
@@ -39,6 +41,7 @@ FILTERS: Filters[NetworkInterface] = {
     "association.allocation-id": lambda tx, eni: getattr(_elastic(tx, eni), "allocation_id", None),
     "association.association-id": lambda tx, eni: getattr(_elastic(tx, eni), "id", None),
     "attachment.instance-id": lambda tx, eni: attached_instance_id(eni),
+    "attachment.instance-owner-id": lambda tx, eni: _holders_owner(eni),
     "attachment.attachment-id": lambda tx, eni: _attachment_id(eni),
     "attachment.status": lambda tx, eni: eni.attached_to and "attached",
 }
@@ -82,8 +85,11 @@ def instance_interface_shape(tx: Transaction, interface: NetworkInterface) -> Sh
 
 def interface_shape(tx: Transaction, interface: NetworkInterface) -> Shape:
     shape = instance_interface_shape(tx, interface)
-    if instance_id := attached_instance_id(interface):
-        shape["Attachment"] |= {"InstanceId": instance_id, "InstanceOwnerId": interface.account}
+    if interface.attached_to:
+        shape["Attachment"] |= {
+            "InstanceId": attached_instance_id(interface),
+            "InstanceOwnerId": _holders_owner(interface),
+        }
     if elastic := _elastic(tx, interface):
         shape["Association"] |= {"AllocationId": elastic.allocation_id, "AssociationId": elastic.id}
     zone = tx.require(Subnet, interface.subnet_id).zone
@@ -107,8 +113,16 @@ def _public_side(tx: Transaction, interface: NetworkInterface) -> Shape | None:
 
 
 def _type(interface: NetworkInterface) -> str:
-    is_nat = (interface.owner or "").startswith(NatGateway.key_of(""))
-    return "nat_gateway" if is_nat else "interface"
+    owner = interface.owner or ""
+    if owner.startswith(BALANCER_KEYS) and interface.description.startswith("ELB net/"):
+        return "network_load_balancer"
+    return "nat_gateway" if owner.startswith(NatGateway.key_of("")) else "interface"
+
+
+def _holders_owner(interface: NetworkInterface) -> str | None:
+    if (interface.attached_to or "").startswith(BALANCER_KEYS):
+        return "amazon-elb" if _type(interface) == "interface" else "amazon-aws"
+    return interface.account if attached_instance_id(interface) else None
 
 
 def _addresses(interface: NetworkInterface) -> list[str]:

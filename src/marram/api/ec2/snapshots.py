@@ -56,6 +56,7 @@ def create_snapshot(call: Call, request: Request) -> Shape:
     "DescribeSnapshots",
     access=any_resource,
     honours=["SnapshotIds", "Filters", "OwnerIds", "RestorableByUserIds"],
+    defaults={"MaxResults": 0},
     page_key="SnapshotId",
 )
 def describe_snapshots(call: Call, request: Request) -> Shape:
