@@ -55,8 +55,8 @@ async def listen_in_vpc(
 ) -> ExitStack:
     installation = installation_of(database.read())
     tls = context_by_name(partial(_authority_in_vpc, installation))
-    paths = {JOIN_PATH: Join(database, vpc_id), REGISTRY_PATH: gateway.registry.mirror}
-    own = _by_prefix(paths, Metadata(database, vpc_id))
+    join, metadata_service = Join(database, vpc_id), Metadata(database, vpc_id)
+    own = _by_prefix({JOIN_PATH: join, REGISTRY_PATH: gateway.registry.mirror}, metadata_service)
     listeners = ExitStack()
     listeners.callback((await listen(metadata, own)).close)
     listeners.callback((await gateway.listen(aws, tls)).close)
