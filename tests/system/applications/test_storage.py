@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -135,26 +136,17 @@ def test_data_follows_a_pod_to_another_node_and_the_volume_goes_with_its_claim(s
     storage.start(
         pod_with("first", storage.here, mounts=["data", "old"], securityContext=user),
         storage_class("tuned", parameters, mountOptions=["noatime"]),
-        claim("data", "tuned", "1500Mi"),
+        claim("data", "tuned", "3500Mi"),
         claim("old", "gp2"),
     )
     checksum = storage.run("first", FILL.format("/data/file"))
     assert storage.run("first", "stat -c %g /data/file") == "2000\n"
     assert "ext4 rw,noatime" in storage.run("first", "grep ' /data ' /proc/mounts")
     (volume,), (old,) = storage.volumes("data"), storage.volumes("old")
-    assert (volume["Size"], volume["VolumeType"], volume["Iops"]) == (2, "io2", 400)
+    assert (volume["Size"], volume["VolumeType"], volume["Iops"]) == (4, "io2", 800)
     assert (old["VolumeType"], volume["AvailabilityZone"]) == ("gp2", storage.zones[storage.here])
     expected = {f"kubernetes.io/cluster/{storage.cluster.name}": "owned", "of": "data", "a": "$b"}
     assert expected.items() <= tags_of(volume).items()
-
-    def reported_usage():
-        path = f"/api/v1/nodes/{storage.here}/proxy/stats/summary"
-        pods = json.loads(storage.kubectl("get", "--raw", path))["pods"]
-        usages = (each for pod in pods for each in pod.get("volume", ()))
-        return next((each for each in usages if each["name"] == "data"), None)
-
-    if usage := reported_usage():
-        assert round(usage["capacityBytes"] / GIB) == 2
 
     storage.create(pod_with("second", storage.neighbour, mounts=["data"]))
     until(lambda: "Multi-Attach" in storage.warnings("second"))
@@ -181,7 +173,9 @@ def test_ext4_and_xfs_are_grown_snapshotted_and_restored(storage, ec2):
     assert " xfs " in storage.run("writer", "grep ' /xfs ' /proc/mounts")
     sums = {kind: storage.run("writer", FILL.format(f"/{kind}/file")) for kind in kinds}
     storage.create(*(snapshot_of(kind, persistentVolumeClaimName=kind) for kind in kinds))
-    storage.kubectl("wait", "vs", "--all", "--for=jsonpath={.status.readyToUse}", "--timeout=120s")
+    storage.kubectl(
+        "wait", "vs", "--all", "--for=jsonpath={.status.readyToUse}=true", "--timeout=120s"
+    )
     storage.run("writer", "echo later | tee /ext4/file /xfs/file")
     ours = where("tag:of", "EXT4", "XFS")
     assert len(ec2.describe_snapshots(Filters=ours)["Snapshots"]) == 2
@@ -333,8 +327,7 @@ def test_a_controller_killed_while_provisioning_leaves_one_volume_and_rewrites_n
 
 def command_of(pid):
     try:
-        with open(f"/proc/{pid}/cmdline", "rb") as file:  # noqa: PTH123
-            return file.read()
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
     except OSError:
         return b""
 
@@ -357,3 +350,17 @@ def test_the_controller_stands_down_while_the_upstream_one_runs(storage):
     finally:
         storage.delete("deployment/upstream")
     until(lambda: storage.capacity("theirs"))
+
+
+@pytest.mark.slow
+def test_the_kubelet_reports_a_volumes_usage(storage):
+    def usage():
+        path = f"/api/v1/nodes/{storage.here}/proxy/stats/summary"
+        pods = json.loads(storage.kubectl("get", "--raw", path))["pods"]
+        usages = (each for pod in pods for each in pod.get("volume", ()))
+        return next((each for each in usages if each["name"] == "measured"), None)
+
+    storage.start(pod_with("measured", storage.here, mounts=["measured"]), claim("measured"))
+    found = until(usage, 300)
+    assert 0 < found["usedBytes"] < found["availableBytes"] < found["capacityBytes"] < GIB
+    assert found["inodesUsed"] + found["inodesFree"] == found["inodes"]

@@ -14,6 +14,8 @@ from marram.kube.objects import KubeError, Object, path_of
 from marram.wire.errors import AwsError
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+SETBACKS = (Failure, AwsError, KubeError)
+"""What a pass may meet through no fault of its own."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Context:
         """A setback becomes an event on each object, and `field` in the first one's status."""
         try:
             yield
-        except (Failure, AwsError, KubeError) as error:
+        except SETBACKS as error:
             if not is_race(error):
                 subjects, message = list(filter(None, about)), str(error)
                 for subject in subjects:

@@ -9,9 +9,9 @@ import structlog
 
 from marram.guest.csi.controller import counterparts
 from marram.guest.csi.controller.attaching import attach_or_detach
-from marram.guest.csi.controller.context import SNAPSHOT_GROUP, Context, is_race
+from marram.guest.csi.controller.context import SETBACKS, SNAPSHOT_GROUP, Context, is_race
 from marram.guest.csi.controller.ebs import Ebs
-from marram.guest.csi.controller.expansion import expand
+from marram.guest.csi.controller.expansion import expand, refuse_attributes
 from marram.guest.csi.controller.provisioning import provision
 from marram.guest.csi.controller.reclaiming import reclaim
 from marram.guest.csi.controller.restoring import snapshot_key_in
@@ -21,11 +21,16 @@ from marram.guest.csi.driver import DRIVER, READY_FILE, claim_of
 from marram.kube.client import KubeClient
 from marram.kube.events import Events
 from marram.kube.mirror import Mirror
-from marram.kube.objects import KubeError, Object, key_of
-from marram.reconcile.queue import SETTLED, Outcome, WorkQueue
+from marram.kube.objects import Object, key_of
+from marram.reconcile.queue import (
+    FIRST_RETRY_SECONDS,
+    LAST_RETRY_SECONDS,
+    SETTLED,
+    Outcome,
+    WorkQueue,
+)
 
 STORAGE, SNAPSHOTS = "/apis/storage.k8s.io/v1", f"/apis/{SNAPSHOT_GROUP}/v1"
-RACE_SECONDS = 0.2
 
 Pass = Callable[[Context, Object], Awaitable[Outcome]]
 
@@ -99,16 +104,18 @@ class Controller:
         keep: Pass,
         counterpart: tuple[str, ...] = counterparts.UPSTREAM_DRIVER,
     ) -> Duty:
+        delays: dict[str, float] = {}
+
         async def reconcile(key: str) -> Outcome:
             await self._listed(snapshots=keep in (keep_content, keep_snapshot))
+            delay = delays.pop(key, FIRST_RETRY_SECONDS)
             if key not in mirror.objects or self._theirs.get(counterpart):
                 return SETTLED
             try:
                 return await keep(self._context, mirror.objects[key])
-            except KubeError as error:
-                if not is_race(error):
-                    raise
-                return Outcome(again_in=RACE_SECONDS)
+            except SETBACKS as error:
+                delays[key] = min(delay * 2, LAST_RETRY_SECONDS)
+                return Outcome("" if is_race(error) else f"a retry. {error}", delay)
 
         return Duty(mirror, WorkQueue(name, reconcile))
 
@@ -163,4 +170,5 @@ class Controller:
 async def _keep_claim(context: Context, claim: Object) -> Outcome:
     await provision(context, claim)
     await expand(context, claim)
+    await refuse_attributes(context, claim)
     return SETTLED

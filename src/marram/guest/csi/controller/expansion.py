@@ -11,16 +11,14 @@ RESIZING, AWAITS_NODE = "Resizing", "FileSystemResizePending"
 
 async def expand(context: Context, claim: Object) -> None:
     status, asked = claim["status"], claim["spec"]["resources"]["requests"]["storage"]
-    volume = context.volumes.objects.get(claim["spec"].get("volumeName", ""))
-    id = volume_id_in(volume["spec"]) if volume else None
-    if not (volume and id and status["phase"] == "Bound"):
+    if (id := _bound_volume_id(context, claim)) is None:
         return
     wanted = gib_for(asked)
     begun = any(each["type"] == RESIZING for each in status.get("conditions", ()))
     if wanted <= gib_for(status["capacity"]["storage"]) and not begun:
         return
     async with context.reporting("VolumeResizeFailed", claim):
-        volume = await context.kube.get(path_of(volume))
+        volume = await context.kube.get(f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}")
         if gib_for(volume["spec"]["capacity"]["storage"]) < wanted:
             if not begun:
                 claim = await _mark(context, claim, asked, RESIZING, "ControllerResizeInProgress")
@@ -36,6 +34,17 @@ async def expand(context: Context, claim: Object) -> None:
             await _mark(context, claim, asked, AWAITS_NODE, "NodeResizePending")
             message = f"{id} has {size}. Its filesystem grows on the node that mounts it."
             await context.events.normal(claim, "FileSystemResizeRequired", message)
+
+
+async def refuse_attributes(context: Context, claim: Object) -> None:
+    if claim["spec"].get("volumeAttributesClassName") and _bound_volume_id(context, claim):
+        message = "A volumeAttributesClassName is not supported. Use `aws ec2 modify-volume`."
+        await context.events.warn(claim, "VolumeModifyFailed", message)
+
+
+def _bound_volume_id(context: Context, claim: Object) -> str | None:
+    volume = context.volumes.objects.get(claim["spec"].get("volumeName", ""))
+    return volume_id_in(volume["spec"]) if volume and claim["status"]["phase"] == "Bound" else None
 
 
 async def _grow(ebs: Ebs, id: str, wanted: int) -> int:

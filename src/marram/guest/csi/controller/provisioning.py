@@ -19,6 +19,7 @@ from marram.guest.csi.controller.zones import choose_zone
 from marram.guest.csi.driver import DRIVER, ZONE_LABEL, Failure, instance_of
 from marram.kube.finalizers import has_finalizer, is_deleting, set_finalizer
 from marram.kube.objects import Object, manifest, path_of
+from marram.wire.errors import AwsError
 
 UNRECORDED = f"{DRIVER}/provisioning"
 PROVISIONER = "volume.kubernetes.io/storage-provisioner"
@@ -115,8 +116,15 @@ async def _named(context: Context, name: str) -> list[Shape]:
 
 async def _create(context: Context, request: dict[str, Any]) -> Shape:
     # For a call that is retried, or made by two controllers, before a look-up can see its volume.
-    token = hashlib.sha256(repr(request).encode()).hexdigest()
-    return await context.ebs.call("create_volume", ClientToken=token, **request)
+    token = repr(request)
+    while True:
+        token = hashlib.sha256(token.encode()).hexdigest()
+        try:
+            return await context.ebs.call("create_volume", ClientToken=token, **request)
+        except AwsError as error:
+            # That token's volume has been deleted.
+            if error.code != "IdempotentParameterMismatch":
+                raise
 
 
 async def _until_available(context: Context, volume: Shape) -> None:
