@@ -233,17 +233,20 @@ def test_a_raw_device_is_grown_retained_and_never_formatted(storage, ec2):
             "accessModes": ["ReadWriteOnce"],
             "volumeMode": mode,
         }
-        wanted = claim(name, "", volumeName=name, volumeMode=mode)
-        return manifest("v1", "PersistentVolume", name, spec=spec), wanted
+        storage.create(manifest("v1", "PersistentVolume", name, spec=spec))
+        # A claim that comes before its volume is not looked at again for 15 s.
+        until(lambda: storage.get("pv", name)["status"]["phase"] == "Available")
+        return claim(name, "", volumeName=name, volumeMode=mode)
 
     until(lambda: not storage.holders("raw"))
-    storage.create(*static("files", "Filesystem"))
-    storage.create(pod_with("mistaken", storage.here, mounts=["files"]))
+    storage.create(
+        static("files", "Filesystem"), pod_with("mistaken", storage.here, mounts=["files"])
+    )
     until(lambda: "holds data that is not a filesystem" in storage.warnings("files"))
     storage.delete("pod/mistaken", "pvc/files", "pv/files")
     until(lambda: not storage.holders("raw"))
     storage.start(
-        pod_with("reader", storage.neighbour, devices=["again"]), *static("again", "Block")
+        pod_with("reader", storage.neighbour, devices=["again"]), static("again", "Block")
     )
     assert storage.run("reader", "dd if=/dev/again bs=4096 skip=100 count=1")[:9] == "precious\n"
     storage.patch("pv/again", {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
@@ -283,9 +286,8 @@ def unable_to_record_volumes(storage):
     """Holds the controller between CreateVolume and the PersistentVolume."""
     role = "clusterrole/eks:ebs-csi-controller"
     rules = storage.get(role)["rules"]
-    fewer = [
-        rule | {"verbs": [verb for verb in rule["verbs"] if verb != "create"]} for rule in rules
-    ]
+    on_volumes, *others = rules
+    fewer = [on_volumes | {"verbs": ["get", "list", "watch"]}, *others]
     storage.patch(role, {"rules": fewer})
     account = "--as=system:serviceaccount:kube-system:ebs-csi-controller-sa"
     until(lambda: storage.kubectl("auth", "can-i", "create", "pv", account, check=False).returncode)
