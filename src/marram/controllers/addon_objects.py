@@ -23,7 +23,7 @@ from marram.controllers.manifests import (
     pod_identity_agent,
     vpc_cni,
 )
-from marram.controllers.manifests.parts import Target
+from marram.controllers.manifests.parts import Target, set_up_pod
 from marram.kube.objects import Object, path_of
 
 MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
@@ -56,7 +56,7 @@ def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects
     objects = copy.deepcopy(MANIFESTS[addon.name](target))
     for object in objects:
         if object["kind"] in WORKLOADS:
-            _set_up_pod(object["spec"]["template"], target.values)
+            set_up_pod(object["spec"]["template"], target.values)
     return {path_of(object): object for object in objects}
 
 
@@ -78,19 +78,6 @@ def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
             _annotate(object, {ROLE_ANNOTATION: role})
         elif object["kind"] in WORKLOADS and (role or owned or files):
             _annotate(object["spec"]["template"], {INPUTS_ANNOTATION: inputs[:16]})
-
-
-def _set_up_pod(template: Object, values: Object) -> None:
-    pod, metadata = template["spec"], template["metadata"]
-    for name in ("tolerations", "nodeSelector", "affinity", "topologySpreadConstraints"):
-        if name in values:
-            pod[name] = values[name]
-    if "resources" in values:
-        container = pod["containers"][0]
-        container["resources"] = values["resources"]
-    metadata["labels"] = values.get("podLabels", {}) | metadata["labels"]
-    if annotations := values.get("podAnnotations"):
-        _annotate(template, annotations)
 
 
 def _annotate(object: Object, annotations: Mapping[str, str]) -> None:

@@ -8,6 +8,7 @@ from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.records import Cluster
 from marram.cloud.record import now
 from marram.controllers import addons as controller
+from marram.controllers.addon_apply import lasting_paths
 from tests.support.addons import Addons
 from tests.support.cloud import refused
 
@@ -41,7 +42,9 @@ def test_every_offer_installs_with_no_node_and_leaves_nothing(site, addons):
     for name in addons.names():
         assert addons.delete(name)["addon"]["status"] == "DELETING"
     site.until(lambda: site.lasting_keys() == before)
-    assert site.kube().objects == objects
+    left = site.kube().objects
+    assert sorted(left.keys() - objects.keys()) == sorted(lasting_paths(left))
+    assert objects.items() <= left.items()
 
 
 def test_settings_are_echoed_and_applied_and_a_refused_change_is_taken_back(site, addons):

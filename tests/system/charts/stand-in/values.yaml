@@ -1,0 +1,1 @@
+controllerConfig: {featureGates: {}}
