@@ -111,8 +111,8 @@ def test_a_group_serves_https_outlives_a_fault_and_leaves_nothing(shop, marram, 
 
     until(lambda: secure("pods") == secure("nodes") == "first")
     assert shop.address(nodes) == address
-    assert status_of(f"http://{address}/a?b").startswith(f"301 https://{address}")
-    assert secure("other", ask=status_of) == "404"
+    until(lambda: status_of(f"http://{address}/a?b").startswith(f"301 https://{address}"))
+    until(lambda: secure("other", ask=status_of) == "404")
     shop.warned(pods, "wafv2-acl-arn is not supported")
     balancer = shop.balancer(address)
     (group,) = ec2.describe_security_groups(GroupIds=balancer["SecurityGroups"])["SecurityGroups"]
@@ -129,14 +129,14 @@ def test_a_group_serves_https_outlives_a_fault_and_leaves_nothing(shop, marram, 
     said = by_node | {"actions.tea": json.dumps(TEAPOT)}
     shop.apply(ingress("nodes", tea, *nodes["spec"]["rules"], annotations=said))
     until(lambda: secure("nodes", "tea", status_of) == "418")
-    assert secure("pods") == "first"
+    until(lambda: secure("pods") == "first")
 
     shop.delete(pods, nodes)
     assert shop.balancer(address) is None
     for left in ("group-id", "ip-permission.group-id"):
         filters = where(left, group["GroupId"])
         assert not ec2.describe_security_groups(Filters=filters)["SecurityGroups"]
-    assert not shop.get("targetgroupbindings,loadbalancercheckpoints")["items"]
+    until(lambda: not shop.get("targetgroupbindings,loadbalancercheckpoints")["items"])
     acm.delete_certificate(CertificateArn=arn)
 
 

@@ -1,12 +1,14 @@
-"""Calls to AWS, in which the refusal of a request is told apart from a passing failure."""
+"""Calls, in which the refusal of a request is told apart from a passing failure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import structlog
 
 from marram.guest.ingress.model import Pairs, Shape
 from marram.guest.ingress.problems import Refused
+from marram.kube.objects import KubeError
 from marram.wire.errors import AwsError
 
 if TYPE_CHECKING:
@@ -29,6 +31,17 @@ async def write(aws: "Aws", service: str, operation: str, /, **request: Any) -> 
     named = (v for k, v in request.items() if k.endswith(("Arn", "Name", "GroupId")))
     log.info(operation, of=next(named, None))
     return answer
+
+
+@contextmanager
+def cluster_refusals() -> Iterator[None]:
+    """A quota or an admission policy refuses one object, which is no reason to stop for others."""
+    try:
+        yield
+    except KubeError as error:
+        if error.status not in (400, 403, 413, 422):
+            raise
+        raise Refused(str(error)) from None
 
 
 def as_entries(pairs: Mapping[str, str]) -> list[Shape]:

@@ -6,9 +6,12 @@ Each is an object beside its Ingress or Service, and is collected with that.
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+import structlog
 
+from marram.guest.ingress.calls import cluster_refusals
 from marram.guest.ingress.model import Member
 from marram.guest.ingress.names import Stack
+from marram.guest.ingress.problems import Refused
 from marram.guest.ingress.view import namespace_of
 from marram.kube.objects import Object, manifest
 
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 
 GROUP = "elbv2.marram.internal"
 KIND = "LoadBalancerCheckpoint"
+
+log = structlog.get_logger()
 
 
 class Checkpoint(NamedTuple):
@@ -50,7 +55,11 @@ class Checkpoints:
         body: Object = {"stack": stack.key, "member": msgspec.json.encode(member).decode()}
         checkpoint = _checkpoint_for(object) | body
         checkpoint["metadata"]["ownerReferences"] = [owner]
-        await self._kube.apply([checkpoint])
+        try:
+            with cluster_refusals():
+                await self._kube.apply([checkpoint])
+        except Refused as refusal:
+            log.warning("a checkpoint will not outlast this pod", cause=str(refusal))
         self._by_uid[owner["uid"]] = Checkpoint(stack, member)
 
     async def forget(self, object: Object, stack: Stack) -> None:

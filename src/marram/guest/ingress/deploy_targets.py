@@ -3,14 +3,13 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from marram.guest.ingress.calls import as_entries
+from marram.guest.ingress.calls import as_entries, cluster_refusals
 from marram.guest.ingress.model import Shape, TargetGroup
 from marram.guest.ingress.names import API_GROUP, BINDING_FINALIZER, derived_name, stack_of_binding
-from marram.guest.ingress.problems import Refused
 from marram.guest.ingress.resources import Resources
 from marram.guest.ingress.view import View
 from marram.kube.finalizers import is_deleting
-from marram.kube.objects import KubeError, Object, key_of, manifest, path_of
+from marram.kube.objects import Object, key_of, manifest, path_of
 
 if TYPE_CHECKING:
     from marram.kube.client import KubeClient
@@ -116,9 +115,5 @@ class TargetGroups:
         if found and found["spec"].get("targetGroupARN") != spec["targetGroupARN"]:
             await self._kube.delete(path_of(found), found["metadata"]["uid"])
         elif not found or any(found["spec"].get(name) != spec[name] for name in SPEC_FIELDS):
-            try:
+            with cluster_refusals():
                 await self._kube.apply([binding])
-            except KubeError as error:
-                if error.status not in (403, 422):
-                    raise
-                raise Refused(str(error)) from None

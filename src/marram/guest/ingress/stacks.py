@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 
 from marram.guest.ingress.actions import target_groups_of
+from marram.guest.ingress.calls import cluster_refusals
 from marram.guest.ingress.checkpoints import Checkpoints
 from marram.guest.ingress.claims import KINDS, claim_of, stacks_of
 from marram.guest.ingress.context import Context
@@ -89,10 +90,7 @@ class _Pass:
         for key, object in self.objects.items():
             await self._plan(key, object)
         await self._find_certificates()
-        for key in self._wished:
-            self.objects[key] = await set_finalizer(
-                self._context.kube, self.objects[key], self._stack.finalizer, present=True
-            )
+        await self._add_finalizers()
         members, deployed = await self._grant()
         for key, problem in self._problems.items():
             await self._events.warn(self.objects[key], problem.reason, str(problem))
@@ -135,6 +133,17 @@ class _Pass:
                 self._wished[key] = with_certificates(self._wished.pop(key), issued)
             except Problem as problem:
                 self._problems[key] = problem
+
+    async def _add_finalizers(self) -> None:
+        for key in list(self._wished):
+            try:
+                with cluster_refusals():
+                    self.objects[key] = await set_finalizer(
+                        self._context.kube, self.objects[key], self._stack.finalizer, present=True
+                    )
+            except Refused as refusal:
+                del self._wished[key]
+                self._problems[key] = refusal
 
     async def _grant(self) -> tuple[Members, Deployed | None]:
         """Tries all the changes together, then each alone, and ends on those that were granted."""
