@@ -8,13 +8,17 @@ from benchmarks.through_marram import kubernetes_client
 from marram.kube.objects import manifest, path_of
 from tests.support import workloads
 from tests.support.clusters import is_ready
+from tests.support.ingress import install_controller
+from tests.support.storage import install_driver
 from tests.support.traffic import fetch
 
 POLL_SECONDS = 0.02
 
 
 def addon_latencies(marram, cluster, runs):
-    """Median seconds for a plain pod, an Ingress and a claim. The cluster has both add-ons."""
+    """Median seconds for a plain pod, an Ingress and a claim."""
+    install_controller(cluster)
+    install_driver(cluster)
     with kubernetes_client(marram, cluster.describe()) as api:
         cluster.apply(workloads.storage_class("timed"), *workloads.site("timed", "default", "up"))
         cluster.kubectl("rollout", "status", "deployment/timed")

@@ -10,6 +10,9 @@ from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.linux.routes import is_routed_to_marram
 
+CONNECT_SECONDS = 5
+BUSY_SECONDS = 20
+"""The kernel takes a connection at once, but a service on a loaded host may be slow to speak."""
 ACTION_SECONDS = 60
 
 
@@ -33,7 +36,8 @@ def request(
     try:
         context = ssl.create_default_context(cafile=home.ca_certificate)
         connection = HTTPSConnection(name, context=context)
-        with socket.create_connection((target.address, 443), timeout=5) as plain:
+        with socket.create_connection((target.address, 443), timeout=CONNECT_SECONDS) as plain:
+            plain.settimeout(BUSY_SECONDS)
             connection.sock = context.wrap_socket(plain, server_hostname=name)
         with connection.sock:
             if payload is not None:
