@@ -176,7 +176,7 @@ def test_deletion_frees_the_rest_at_once_and_the_interfaces_after_the_host(scene
     protect("true")
     with refused("OperationNotPermitted", "deletion protection"):
         elb.delete_load_balancer(LoadBalancerArn=arn)
-    with refused("ResourceInUse", "in use by the rule"):
+    with refused("ResourceInUse", "is currently in use by a listener or a rule"):
         elb.delete_target_group(TargetGroupArn=group)
     protect("false")
     for _ in range(2):

@@ -1,5 +1,6 @@
 from marram.cloud.iam.operator import create_operator
 from tests.support.cloud import refused
+from tests.support.ec2 import make_vpc
 from tests.support.iam import allow, new_user, tags
 
 ARNS = "arn:aws:elasticloadbalancing:*:*:"
@@ -79,3 +80,13 @@ def test_accounts_and_regions_see_nothing_of_each_other(scene, cloud):
             elb.create_load_balancer(Name="web", Subnets=scene.subnets)
         elb.delete_load_balancer(LoadBalancerArn=balancer)
     assert cloud.records() == before
+
+
+def test_only_the_operator_has_targets_outside_a_vpc(scene, cloud):
+    outside = [{"Id": "192.168.7.7", "AvailabilityZone": "all"}]
+    scene.elb.register_targets(TargetGroupArn=scene.group(), Targets=outside)
+    stranger = cloud.transact(lambda tx: create_operator(tx, "210987654321"))
+    scene.elb = cloud.client("elbv2", credentials=stranger)
+    group = scene.group(VpcId=make_vpc(cloud.client("ec2", credentials=stranger)))
+    with refused("InvalidTarget", "operator's account"):
+        scene.elb.register_targets(TargetGroupArn=group, Targets=outside)

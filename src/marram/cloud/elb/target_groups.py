@@ -94,8 +94,11 @@ def set_group_attributes(
 def delete_target_group(tx: Transaction, group: TargetGroup) -> None:
     """Its name is free at once."""
     if rules := rules_forwarding_to(tx, group):
-        message = f"Target group '{group.arn}' is in use by the rule '{rules[0].arn}'."
-        raise AwsError("ResourceInUse", message)
+        raise AwsError(  # Terraform tries again when it sees these words.
+            "ResourceInUse",
+            f"Target group '{group.arn}' is currently in use by a listener or a rule: "
+            f"{rules[0].arn}",
+        )
     for target in targets_of(tx, group):
         tx.delete(target)
     if tx.dependants(group):

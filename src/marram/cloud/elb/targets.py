@@ -9,6 +9,7 @@ from marram.cloud.ec2.records import Instance, NetworkInterface, Subnet, Vpc
 from marram.cloud.elb.limits import TARGETS_PER_GROUP, check_limit
 from marram.cloud.elb.records import Target, TargetGroup, new_elb_id
 from marram.cloud.elb.routing import ANY_ZONE, balancer_of, targets_of
+from marram.cloud.installation import installation_of
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
@@ -107,6 +108,9 @@ def _zone_of_address(
         raise _invalid(group, text, f"is in none of the subnets of {vpc.id}")
     if not any(address in block for block in PRIVATE_BLOCKS):
         raise _invalid(group, text, f"is neither in {group.vpc_id} nor a private address")
+    if group.account != installation_of(tx).account:
+        # The only network outside a VPC is the host's, which other accounts have no claim on.
+        raise _invalid(group, text, "is outside the VPC, which is for the operator's account only")
     return ANY_ZONE
 
 

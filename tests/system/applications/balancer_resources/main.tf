@@ -233,6 +233,7 @@ resource "aws_lb_target_group" "stream" {
 
   health_check {
     protocol = var.second ? "HTTP" : "TCP"
+    path     = var.second ? "/" : null
   }
 }
 
