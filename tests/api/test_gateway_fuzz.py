@@ -94,6 +94,7 @@ class Fuzzer:
                 ec2(verb + direction, GroupId=group["GroupId"], IpPermissions=rules)
         ec2("RevokeSecurityGroupIngress", GroupId=group["GroupId"], IpPermissions=rules)
         self._add_load_balancer(vpc, ids)
+        self.send("ecr", "CreateRepository", repositoryName="name")
 
     def _add_load_balancer(self, vpc, subnets):
         elb = partial(self.send, "elbv2")
