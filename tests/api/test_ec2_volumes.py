@@ -228,9 +228,9 @@ def test_a_snapshot_that_fails_says_why_and_leaves_no_file(ec2, host, launch):
         Disk(ec2, SnapshotId=snapshot["SnapshotId"])
 
 
-def test_a_volume_made_before_the_host_saw_its_disk_fill_is_an_error(cloud, ec2, request):
+def test_a_volume_made_before_the_host_saw_its_disk_fill_is_an_error(ec2, monkeypatch, request):
     id = ec2.create_volume(AvailabilityZone=ZONE, Size=1)["VolumeId"]
-    request.getfixturevalue("monkeypatch").setattr(volume_files, "RESERVE_MIB", 1 << 40)
+    monkeypatch.setattr(volume_files, "RESERVE_MIB", 1 << 40)
     request.getfixturevalue("host")
     soon(lambda: found(ec2, {"status": "error"}))
     (status,) = ec2.describe_volume_status(VolumeIds=[id])["VolumeStatuses"]

@@ -73,7 +73,8 @@ class LoopDevice:
         """Whether it was free. Of several that try at once, only one succeeds."""
         with suppress(FileExistsError):
             self._control(_ADD)
-        # Direct I/O spares a second copy in the page cache. The kernel drops it where it must.
+        # Direct I/O spares a second page cache, which would halve the speed of sequential writes.
+        # The kernel goes without it where it must.
         info = _INFO.pack(0, _DIRECT_IO, label.encode())
         config = struct.pack("II", file, _SECTOR_BYTES) + info + bytes(64)
         with _unless_raced():
