@@ -151,7 +151,7 @@ class HAProxy:
 
 
 def _wanted_servers(pools: Mapping[str, Pool], health: Mapping[str, Health]) -> dict[str, bool]:
-    wanted = {}
+    wanted: dict[str, bool] = {}
     for name, pool in pools.items():
         in_service = set(serving(pool, health))
         wanted |= {f"{name}/{id}": id in in_service for id in pool["servers"]}
