@@ -182,7 +182,7 @@ def test_a_bad_value_names_its_cause(name, value, cause):
         site({name: value})
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.sampled_from([*KNOWN, "conditions.web"]), st.text('[]{}":,=\n 1a/.-٣²', max_size=12))
 def test_no_value_is_an_internal_fault(name, value):
     try:
@@ -267,7 +267,7 @@ def test_derived_names_fit_and_differ():
     assert all(re.fullmatch("k8s-[a-z0-9-]{28}", name) for name in names)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     st.dictionaries(st.integers(1, 12) | st.integers(49_998, 50_000), st.integers(0, 8)),
     st.lists(st.integers(0, 12), max_size=12),

@@ -10,6 +10,7 @@ from tests.support.certificates import made
 from tests.support.clusters import where
 from tests.support.ingress import POLICY, PUBLIC_TAG, ingress, route, service
 from tests.support.installation import until
+from tests.support.upstream import load_balancer_controller_policy
 
 SHARED = {"group.name": "shop"}
 
@@ -22,7 +23,9 @@ def leftovers(world):
     return world.balancers() + targets + groups + objects + list(world.kube.checkpoints)
 
 
-@pytest.mark.parametrize("world", [POLICY], ids=["ours"], indirect=True)
+@pytest.mark.parametrize(
+    "world", [POLICY, load_balancer_controller_policy()], ids=["ours", "upstream"], indirect=True
+)
 def test_every_change_is_allowed_and_an_unchanged_pass_writes_nothing(world, cloud):
     acm = cloud.client("acm")
     one, two, three = (
@@ -138,6 +141,22 @@ def test_neither_a_missing_class_nor_a_protected_deletion_takes_a_load_balancer_
     assert world.paths() == ["/*"]
     world.apply(ingress("site"))
     assert not world.balancers()
+
+
+def test_an_ingress_is_served_where_it_was_until_its_next_group_has_it(world):
+    world.apply(ingress("site", route("/")))
+    before = world.balancers()
+    world.apply(ingress("site", route("/"), annotations=SHARED | {"subnets": "absent"}))
+    assert world.balancers() == before
+    world.apply(ingress("site", route("/"), annotations=SHARED))
+
+    def finalizers():
+        world.reconcile()
+        return world.kube.view["Ingress"]["shop/site"]["metadata"]["finalizers"]
+
+    until(lambda: finalizers() == ["group.ingress.k8s.aws/shop"])
+    assert world.paths() == ["/*"]
+    assert world.balancers() != before
 
 
 def test_a_name_that_is_taken_is_not_adopted(world):
