@@ -1,10 +1,10 @@
 """coredns: upstream's, answering for Services and passing other names to the VPC's resolver."""
 
+from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.parts import (
     NAMESPACE,
     NODE_USR_VOLUME,
     RBAC,
-    SYSTEM_TOLERATIONS,
     Target,
     account_subject,
     direct_api_environment,

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
+from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.ebs_csi_driver_definitions import DEFINITIONS, SNAPSHOT_GROUP
 from marram.controllers.manifests.parts import (
     NAMESPACE,
     NODE_USR_VOLUME,
     RBAC,
-    SYSTEM_TOLERATIONS,
     Target,
     account_subject,
     guest_program,

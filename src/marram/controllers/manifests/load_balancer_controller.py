@@ -2,6 +2,7 @@
 
 import json
 
+from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.load_balancer_controller_kinds import (
     CHECKPOINT_GROUP,
     GROUP,
@@ -11,7 +12,6 @@ from marram.controllers.manifests.parts import (
     NAMESPACE,
     NODE_USR_VOLUME,
     RBAC,
-    SYSTEM_TOLERATIONS,
     Target,
     account_subject,
     guest_program,

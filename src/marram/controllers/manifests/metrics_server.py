@@ -1,10 +1,10 @@
 """metrics-server: Marram's own, which serves metrics.k8s.io to `kubectl top` and autoscalers."""
 
+from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.parts import (
     NAMESPACE,
     NODE_USR_VOLUME,
     RBAC,
-    SYSTEM_TOLERATIONS,
     Target,
     account_subject,
     direct_api_environment,

@@ -10,10 +10,6 @@ NAMESPACE = "kube-system"
 RBAC = "rbac.authorization.k8s.io"
 
 NODE_USR_VOLUME = {"name": "usr", "hostPath": {"path": "/usr", "type": "Directory"}}
-SYSTEM_TOLERATIONS = [
-    {"key": key, "operator": "Exists"}
-    for key in ("CriticalAddonsOnly", "nvidia.com/gpu", "amd.com/gpu")
-]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """What the controller and the node plugin agree on."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from marram.kube.objects import Object
 
 DRIVER = "ebs.csi.aws.com"
 ZONE_LABEL = "topology.kubernetes.io/zone"
 DRIVER_ZONE_LABEL = f"topology.{DRIVER}/zone"
-READY_FILE = "/tmp/ready"
-"""A pod makes this once it serves, and its start-up probe looks for it."""
+READY_FILE = Path("/tmp/ready")
+"""A pod makes this once it serves, and its start-up probe looks for it. It outlasts a crash."""
 
 
 class Failure(Exception):

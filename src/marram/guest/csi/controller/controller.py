@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 
@@ -87,7 +86,7 @@ class Controller:
             for mirror in self._mirrors:
                 tasks.create_task(mirror.run())
             await self._listed()
-            Path(READY_FILE).touch()
+            READY_FILE.touch()
 
     async def _listed(self, *, snapshots: bool = False) -> None:
         """Volumes are served even in a cluster that has lost the snapshots' definitions."""

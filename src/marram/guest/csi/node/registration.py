@@ -32,7 +32,7 @@ async def stay_registered(endpoint: Path) -> None:
                 async with serving(OWN, methods):
                     await _until_upstream(answers=True)
             log.info("standing down, since the upstream plugin runs on this node")
-            Path(READY_FILE).touch()
+            READY_FILE.touch()
             await _until_upstream(answers=False)
     finally:
         if not _upstream_answers():
@@ -42,7 +42,7 @@ async def stay_registered(endpoint: Path) -> None:
 async def _hear(status: Any) -> None:
     if status.registered:
         log.info("registered with the kubelet")
-        Path(READY_FILE).touch()
+        READY_FILE.touch()
     else:
         log.warning("the kubelet refused the plugin", cause=status.error)
 
