@@ -17,9 +17,14 @@ PUBLIC_TAG = {"Key": "kubernetes.io/role/elb", "Value": "1"}
 
 
 @pytest.fixture(scope="session")
-def ingress_controller(marram, ec2, cluster):
+def ingress_controller(cluster):
+    return install_controller(cluster)
+
+
+def install_controller(cluster):
     """The add-on, under an IRSA role. The cluster's subnets are tagged for public balancers."""
-    iam, addons = marram.client("iam"), Addons(cluster.eks, cluster.name, until)
+    iam, ec2 = cluster.marram.client("iam"), cluster.marram.client("ec2")
+    addons = Addons(cluster.eks, cluster.name, until)
     issuer = cluster.describe()["identity"]["oidc"]["issuer"]
     host = issuer.removeprefix("https://")
     listed = iam.list_open_id_connect_providers()["OpenIDConnectProviderList"]
