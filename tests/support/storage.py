@@ -35,12 +35,16 @@ def driver_role(cluster):
     return role["Arn"]
 
 
-@pytest.fixture(scope="session")
-def ebs_driver(cluster):
+def install_driver(cluster):
     """The add-on under an IRSA role, with its default class, `ebs-csi-default-sc`."""
     return Addons(cluster.eks, cluster.name, until).add(
         ADDON, serviceAccountRoleArn=driver_role(cluster), configurationValues=json.dumps(VALUES)
     )
+
+
+@pytest.fixture(scope="session")
+def ebs_driver(cluster):
+    return install_driver(cluster)
 
 
 def storage_class(name, parameters=None, **fields):
