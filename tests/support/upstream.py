@@ -6,6 +6,7 @@ from marram.cloud.iam.aws_managed.writing import allow
 from tests.support.iam import new_role, policy, trust
 
 CLUSTER_TAG = "elbv2.k8s.aws/cluster"
+DRIVER_POLICY = "arn:aws:iam::aws:policy/service-role/AmazonEBSCSIDriverPolicy"
 
 
 def _elb(actions, on="*", when=None):

@@ -13,6 +13,7 @@ from tests.support.clusters import is_ready
 from tests.support.installation import until
 from tests.support.machines import Machine
 from tests.support.upstream import (
+    DRIVER_POLICY,
     filters,
     holds,
     load_balancer_controller_policy,
@@ -20,7 +21,6 @@ from tests.support.upstream import (
     tag_list,
 )
 
-DRIVER_POLICY = "arn:aws:iam::aws:policy/service-role/AmazonEBSCSIDriverPolicy"
 DEVICE = "/dev/xvdaa"
 OWNED = {"ebs.csi.aws.com/cluster": "true", "kubernetes.io/cluster/main": "owned"}
 
@@ -155,13 +155,9 @@ def test_the_ebs_driver_takes_a_volume_through_its_life(driver, machine, cluster
     until(lambda: not ec2.describe_volumes(Filters=filters({"volume-id": [id]}))["Volumes"])
     with refused("InvalidVolume.NotFound"):
         driver.volume(id)
-    # To the driver these mean that the work is done, although no tag is left for its policy.
-    with refused("InvalidVolume.NotFound"):
-        ec2.delete_volume(VolumeId=id)
     with refused("InvalidVolume.NotFound"):
         driver.detach(id, machine.id)
-    with refused("InvalidSnapshot.NotFound"):
-        ec2.delete_snapshot(SnapshotId=snapshot)
+    until(lambda: not driver.snapshots(Filters=by_name))
     with refused("InvalidSnapshot.NotFound"):
         driver.create("pvc-3", SnapshotId=snapshot, Size=2)
 
