@@ -1,41 +1,63 @@
 """How images reach nodes, at a site with a proxy, an authority of its own, and a mirror."""
 
 import gzip
+import io
 import json
 import secrets
 import ssl
 import subprocess
+import tarfile
 from base64 import b64decode
 
 import pytest
 
+from marram.images.oci import archive
 from marram.kube.objects import manifest
+from marram.wire.eks_token import make_token
+from marram.wire.sigv4 import Credentials
 from tests.support import internet as outside
+from tests.support import relays
+from tests.support.archives import Layout, called, tar
 from tests.support.clusters import NODE_POLICIES, Cluster, public_network, service_role, tool_pod
 from tests.support.images import busybox_image, write_archive
 from tests.support.installation import run, until
 from tests.support.machines import Machine
-from tests.support.proxy import proxy as played_proxy
 from tests.system.conftest import installation
 
 PULLING = "AmazonEC2ContainerRegistryReadOnly"
 TIMED_OUT = "28"
 
 
+class QuickCluster(Cluster):
+    """Its kubectl is given a token, and so does not start the `aws` CLI for every call."""
+
+    def kubectl(self, *arguments, **options):
+        target = self.marram.home.connection()
+        keys = Credentials(target.access_key_id, target.secret_access_key)
+        token = make_token(keys, self.name, target.region)
+        return super().kubectl(f"--token={token}", *arguments, **options)
+
+
 @pytest.fixture(scope="module")
 def proxy(internet):
-    with played_proxy(internet) as running:
+    with relays.proxy(internet) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def site(internet, proxy):
+def mirror(internet):
+    with relays.mirror(internet) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def site(internet, proxy, mirror):
     with installation() as made:
         made.home.root.mkdir()
         (made.home.root / "site.cer").write_bytes(ssl.PEM_cert_to_DER_cert(internet.ca_certificate))
         made.home.settings_file.write_text(
             f'proxy = "{proxy.url}"\nno_proxy = "{outside.ADDRESS}"\nextra_cas = "site.cer"\n'
-            f'[registry_mirrors]\n"quay.io" = "http://{outside.ADDRESS}/cache"\n'
+            f'[registry_mirrors]\n"quay.io" = "{mirror.url}/cache"\n'
         )
         made.marram("up")
         yield made
@@ -43,7 +65,7 @@ def site(internet, proxy):
 
 @pytest.fixture(scope="module")
 def cluster(site):
-    made = Cluster(site, "images", public_network(site.client("ec2")))
+    made = QuickCluster(site, "images", public_network(site.client("ec2")))
     until(lambda: made.describe()["status"] == "ACTIVE")
     site.aws("eks update-kubeconfig --name images --alias images")
     add_group(made, "public", made.node_role, made.network.subnets[0])
@@ -96,11 +118,20 @@ def saying(word, name="unnamed:1"):
     return busybox_image(name, command=["echo", word])
 
 
-def test_other_names_go_to_their_registry_by_the_proxy_or_to_their_mirror(cluster, proxy, internet):
+def with_another_platform_absent(image):
+    """As `docker save` writes an image that was pulled for one platform of several."""
+    with tarfile.open(fileobj=io.BytesIO(archive([image]))) as saved:
+        layout = Layout({member.name: saved.extractfile(member).read() for member in saved})
+    (own,) = json.loads(layout["index.json"])["manifests"]
+    amd64 = own | {"platform": {"os": "linux", "architecture": "amd64"}}
+    return tar(layout.listing(called(layout.index(Layout().image("arm64"), amd64), image.name)))
+
+
+def test_other_names_go_to_their_registry_or_mirror(cluster, proxy, mirror, internet):
     internet.requests.clear()
     assert outputs(cluster, "public", "httpd", "quay.io/team/tool") == [outside.GREETING] * 2
     assert "/v2/library/httpd/manifests/latest" in internet.requests
-    assert "/cache/v2/team/tool/manifests/latest?ns=quay.io" in internet.requests
+    assert "/cache/v2/team/tool/manifests/latest?ns=quay.io" in mirror.paths
     assert outside.REGISTRY in proxy.hosts
     assert outside.ADDRESS not in proxy.hosts
 
@@ -140,10 +171,14 @@ def test_loaded_images_run_under_their_own_names(site, cluster, tmp_path):
         env=site.shell,
         check=True,
     )
+    indexed = "registry.test:5000/indexed:4"
+    saved.write_bytes(with_another_platform_absent(saying("four", indexed)))
+    site.marram("image", "load", saved)
 
     digests = {i["name"]: i["digest"] for i in json.loads(site.marram("image", "list", "--json"))}
-    by_digest = f"ghcr.io/x/y@{digests['ghcr.io/x/y:z']}"
-    assert outputs(cluster, "public", "nginx:1.27", by_digest, name) == ["one", "two", "three"]
+    by_digest = f"registry.test:5000/indexed@{digests[indexed]}"
+    said = outputs(cluster, "public", "nginx:1.27", "ghcr.io/x/y:z", name, by_digest)
+    assert said == ["one", "two", "three", "four"]
 
     refusal = site.marram("image", "remove", "--yes", "ghcr.io/x/y:z", "absent", check=False)
     assert "docker.io/library/absent:latest" in refusal.stderr
