@@ -31,6 +31,8 @@ def preamble(attributes: BalancerAttributes) -> str:
         "fd-hard-limit 131072",
         f"tune.bufsize {MAX_HEADER_BYTES + ADDED_HEADER_BYTES}",
         f"tune.maxrewrite {ADDED_HEADER_BYTES}",
+        # The default would keep only a few buffers of that size with each thread.
+        f"tune.memory.hot-size {8 * 1024 * 1024}",
         "tune.http.maxhdr 1000",
         "h2-workaround-bogus-websocket-clients",
         # Otherwise every reload reads all the system's roots, for a client that nothing uses.

@@ -150,6 +150,20 @@ def test_a_draining_target_gets_nothing_new_and_is_cut_off_at_its_deadline(farm,
         assert echoes(draining)
 
 
+def test_a_change_that_fails_names_its_cause_and_holds_up_no_target(marram, farm, balancer):
+    first, second = farm.machines
+    group = Group(farm, [first])
+    working = Listener(balancer, 86, forward(group)).settle()
+    with marram.site.namespace(f"elb-{balancer.id}").listen("0.0.0.0", 87):
+        blocked = Listener(balancer, 87, forward(group))
+        until(lambda: balancer.state()["Code"] == "active_impaired")
+        assert "Address already in use" in balancer.state()["Reason"]
+        group.register(second)
+        until(lambda: working.targets() == set(farm.names))
+    until(lambda: balancer.state()["Code"] == "active")
+    assert blocked.seen()
+
+
 def test_it_serves_while_the_service_is_dead_and_is_adopted_afterwards(marram, farm, balancer):
     group = Group(farm, farm.machines)
     listener = Listener(balancer, 85, forward(group)).settle()
