@@ -34,11 +34,13 @@ def plan_balancer(tx: Transaction, balancer: LoadBalancer) -> BalancerPlan:
     sections = [preamble(attributes)]
     passages: list[Passage] = []
     listeners = listeners_of(tx, balancer)
+    ports = []
     for listener in listeners:
         rules = rules_of(tx, listener)
         certificates = [tx.require(Certificate, id) for id in listener.certificate_ids]
         if balancer.type == "application":
             sections.append(http_listener(listener, rules, certificates, attributes, files))
+            ports.append(listener.port)
             continue
         group = tx.require(TargetGroup, rules[-1].target_group_ids[0])
         passed = _passed_protocols(listener, group)
@@ -48,13 +50,14 @@ def plan_balancer(tx: Transaction, balancer: LoadBalancer) -> BalancerPlan:
         )
         if listener.protocol != "UDP" and "tcp" not in passed:
             sections.append(tcp_listener(listener, group.id, certificates, files))
+            ports.append(listener.port)
     # Each listener's own limit holds on the client's side.
     idle = max((each.attributes.tcp_idle_timeout_seconds for each in listeners), default=0)
     pools = {
         group.id: pool_of(group, targets_in_use(tx, balancer, group), idle, files)
         for group in groups_of(tx, balancer)
     }
-    orders = Orders(configuration="\n".join(sections), files=dict(files), pools=pools)
+    orders = Orders(configuration="\n".join(sections), ports=ports, files=dict(files), pools=pools)
     return BalancerPlan(orders, tuple(passages))
 
 

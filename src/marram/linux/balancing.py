@@ -49,6 +49,8 @@ class Orders(TypedDict):
 
     configuration: str
     """HAProxy's, but for the pools."""
+    ports: list[int]
+    """Those on which it has HAProxy listen."""
     files: dict[str, str]
     """Each is named after its content."""
     pools: dict[str, Pool]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+import socket
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -40,6 +41,7 @@ class HAProxy:
         LOG.write_bytes(b"")
         try:
             if not self.running or structure != self._loaded:
+                _check_ports(orders["ports"])
                 wanted = _wanted_servers(pools, health)
                 self._write(orders, wanted)
                 await (self._reload() if self.running else self._start())
@@ -148,6 +150,18 @@ class HAProxy:
         for key in self._enabled.keys() - wanted.keys():
             if await _ask(f"@1 del server {key}") == "Server deleted.":
                 del self._enabled[key]
+
+
+def _check_ports(ports: list[int]) -> None:
+    """A reload that cannot have one port would close all the others while it tried."""
+    for port in ports:
+        with socket.socket() as trial:
+            for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+                trial.setsockopt(socket.SOL_SOCKET, option, 1)
+            try:
+                trial.bind(("", port))
+            except OSError as error:
+                raise OSError(f"Cannot listen on port {port}: {error.strerror}.") from None
 
 
 def _wanted_servers(pools: Mapping[str, Pool], health: Mapping[str, Health]) -> dict[str, bool]:
