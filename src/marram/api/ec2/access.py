@@ -25,6 +25,14 @@ def on(kind: Kind[Record], member: str) -> AccessRule:
     return rule
 
 
+def on_existing(kind: Kind[Record], member: str) -> AccessRule:
+    """Says that a resource is gone even to a caller whose right to it lay in its tags.
+
+    The EBS CSI driver repeats a deletion until it is told so.
+    """
+    return lambda call, request: [access_to(kind.use(call, request[member]))]
+
+
 def creating(kind: Kind[Record]) -> AccessRule:
     """For the operation that is named for its kind, as CreateRouteTable is for `route-table`."""
     action = "Create" + kind.name.title().replace("-", "")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from marram.api.ec2.access import access_to_create, all_of, on
+from marram.api.ec2.access import access_to_create, all_of, on, on_existing
 from marram.api.ec2.filters import Filters, always, described
 from marram.api.ec2.kinds import SNAPSHOT, VOLUME, arn
 from marram.api.ec2.parameters import Request
@@ -69,7 +69,9 @@ def describe_snapshots(call: Call, request: Request) -> Shape:
     return {"Snapshots": [_shape(call.tx, each) for each in found if not each.deleting]}
 
 
-@operation("ec2", "DeleteSnapshot", access=on(SNAPSHOT, "SnapshotId"), honours=["SnapshotId"])
+@operation(
+    "ec2", "DeleteSnapshot", access=on_existing(SNAPSHOT, "SnapshotId"), honours=["SnapshotId"]
+)
 def delete_snapshot(call: Call, request: Request) -> Shape:
     call.tx.update(SNAPSHOT.use(call, request["SnapshotId"]), deleting=True)
     return {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from marram.api.ec2.access import access_by_id, access_to_create, on, volume_conditions
+from marram.api.ec2.access import access_by_id, access_to_create, on, on_existing, volume_conditions
 from marram.api.ec2.filters import Filters, described, filtered, member
 from marram.api.ec2.kinds import SNAPSHOT, VOLUME
 from marram.api.ec2.parameters import Request, require_attribute
@@ -108,7 +108,7 @@ def describe_volumes(call: Call, request: Request) -> Shape:
     return {"Volumes": [volume_shape(call.tx, volume) for volume in found]}
 
 
-@operation("ec2", "DeleteVolume", access=ON_VOLUME, honours=["VolumeId"])
+@operation("ec2", "DeleteVolume", access=on_existing(VOLUME, "VolumeId"), honours=["VolumeId"])
 def delete_volume(call: Call, request: Request) -> Shape:
     volumes.delete_volume(call.tx, VOLUME.use(call, request["VolumeId"]))
     return {}
