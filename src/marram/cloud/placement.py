@@ -2,11 +2,13 @@
 
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.records import Member
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import Host, installation_of
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
 
 MEMBER_MEMORY_MIB = 512
+BALANCER_MEMORY_MIB = 64
 
 
 class NoCapacity(Exception):
@@ -16,7 +18,8 @@ class NoCapacity(Exception):
 def reserved_mib(tx: Transaction, host: Host) -> float:
     instances = tx.all(Instance, host_id=host.id, desired="running")
     machines = sum(instance.memory_mib for instance in instances) * host.reserved_fraction
-    return machines + MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id))
+    members = MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id))
+    return machines + members + BALANCER_MEMORY_MIB * len(tx.all(LoadBalancer, host_id=host.id))
 
 
 def require_right_to_machines(tx: Transaction, account: str, code: str) -> None:
@@ -36,6 +39,10 @@ def place_machine(tx: Transaction, memory_mib: int) -> str:
 
 def place_member(tx: Transaction) -> str:
     return _place(tx, {host.id: MEMBER_MEMORY_MIB for host in tx.all(Host)})
+
+
+def place_balancer(tx: Transaction) -> str:
+    return _place(tx, {host.id: BALANCER_MEMORY_MIB for host in tx.all(Host)})
 
 
 def _place(tx: Transaction, needed: dict[str, float]) -> str:

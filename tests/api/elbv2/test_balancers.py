@@ -3,6 +3,8 @@ import re
 from marram.cloud.elb.names import check_name, derived_name
 from marram.cloud.elb.observed import BalancerStatus
 from marram.cloud.elb.records import LoadBalancer
+from marram.cloud.installation import Host
+from marram.cloud.placement import BALANCER_MEMORY_MIB
 from tests.support.cloud import refused
 from tests.support.ec2 import make_group, make_subnet, make_vpc, where
 from tests.support.elb import attributes, forward
@@ -199,3 +201,13 @@ def test_a_capacity_reservation_is_recorded(scene, elb):
     assert elb.describe_capacity_reservation(**named)["MinimumLoadBalancerCapacity"] == units
     elb.modify_capacity_reservation(**named, ResetCapacityReservation=True)
     assert "MinimumLoadBalancerCapacity" not in elb.describe_capacity_reservation(**named)
+
+
+def test_a_load_balancer_reserves_memory_until_it_has_gone(scene, elb, cloud):
+    cloud.transact(lambda tx: tx.update(tx.find(Host), memory_mib=BALANCER_MEMORY_MIB))
+    arn = scene.balancer()
+    with refused("TooManyLoadBalancers", "No host has room", 400):
+        scene.balancer("other")
+    elb.delete_load_balancer(LoadBalancerArn=arn)
+    until(lambda: not cloud.read(lambda tx: tx.all(LoadBalancer)))
+    scene.balancer("other")

@@ -1,3 +1,4 @@
+from marram.cloud.elb.limits import TARGETS_PER_BALANCER
 from marram.cloud.elb.observed import BalancerStatus, TargetHealth
 from marram.cloud.elb.records import LoadBalancer, Target, TargetGroup
 from marram.cloud.elb.routing import targets_in_use
@@ -147,3 +148,16 @@ def test_an_instance_is_unused_while_stopped_and_goes_when_terminated(scene, elb
     assert health(elb, group) == {id: ("unused", "Target.InvalidState")}
     ec2.terminate_instances(InstanceIds=[id])
     until(lambda: not health(elb, group))
+
+
+def test_the_targets_of_all_a_load_balancers_groups_have_one_limit(scene, elb, monkeypatch):
+    monkeypatch.setitem(TARGETS_PER_BALANCER, "application", 2)
+    first, second, third = map(scene.group, ("first", "second", "third"))
+    listener = scene.listener(scene.balancer(), forward(first))
+    scene.rule(listener, actions=forward(second))
+    for group in (first, second, third):
+        elb.register_targets(TargetGroupArn=group, Targets=targets("10.0.0.99"))
+    with refused("TooManyTargets", "3 targets of the load balancer 'web'"):
+        elb.register_targets(TargetGroupArn=first, Targets=targets("10.0.0.98"))
+    with refused("TooManyTargets", "3 targets of the load balancer 'web'"):
+        scene.rule(listener, 2, actions=forward(third))

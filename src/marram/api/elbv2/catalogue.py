@@ -22,6 +22,7 @@ QUOTAS = {
     "target-groups-per-action-on-application-load-balancer": limits.GROUPS_PER_ACTION,
     "target-groups-per-action-on-network-load-balancer": 1,
     "targets-per-target-group": limits.TARGETS_PER_GROUP,
+    **{f"targets-per-{type}-load-balancer": n for type, n in limits.TARGETS_PER_BALANCER.items()},
 }
 
 

@@ -18,7 +18,8 @@ from marram.cloud.elb.listeners import delete_listener
 from marram.cloud.elb.names import check_name
 from marram.cloud.elb.records import Attachment, BalancerType, LoadBalancer, Scheme, new_elb_id
 from marram.cloud.elb.routing import listeners_of
-from marram.cloud.installation import Host, installation_of
+from marram.cloud.installation import installation_of
+from marram.cloud.placement import NoCapacity, place_balancer
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
@@ -66,6 +67,11 @@ def new_balancer(
         raise AwsError("DuplicateLoadBalancerName", message)
     count = sum(other.type == type for other in others) + 1
     check_limit("TooManyLoadBalancers", count, BALANCERS_PER_TYPE, f"{type} load balancers")
+    try:
+        host_id = place_balancer(tx)
+    except NoCapacity as lack:
+        message = f"The load balancer '{name}' cannot be placed. {lack}"
+        raise AwsError("TooManyLoadBalancers", message) from None
     id = new_elb_id()
     label = f"{'internal-' if scheme == 'internal' else ''}{name.lower()}-{id}"
     draft = LoadBalancer(
@@ -77,7 +83,7 @@ def new_balancer(
         name=name,
         type=type,
         scheme=scheme,
-        host_id=min(tx.all(Host), key=lambda host: len(tx.all(LoadBalancer, host_id=host.id))).id,
+        host_id=host_id,
         vpc_id=subnet.vpc_id,
         dns_name=f"{label}.{subnet.region}.elb.{installation_of(tx).domain}",
         attachments=(),

@@ -19,6 +19,7 @@ from marram.cloud.elb.records import (
     new_elb_id,
 )
 from marram.cloud.elb.routing import balancer_of, groups_of, rules_of
+from marram.cloud.elb.targets import check_target_count
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
 
@@ -73,12 +74,14 @@ def set_action(tx: Transaction, rule: Rule, action: Action, order: int | None = 
     listener = tx.require(Listener, rule.listener_id)
     check_action(tx, listener, action)
     rule = tx.update(rule, action=action, action_order=order)
+    balancer = tx.require(LoadBalancer, listener.load_balancer_id)
     check_limit(
         "TooManyUniqueTargetGroupsPerLoadBalancer",
-        len(groups_of(tx, tx.require(LoadBalancer, listener.load_balancer_id))),
+        len(groups_of(tx, balancer)),
         limits.GROUPS_PER_BALANCER,
         "target groups on the load balancer",
     )
+    check_target_count(tx, balancer)
     return rule
 
 

@@ -6,9 +6,9 @@ from ipaddress import IPv4Address, IPv4Network
 
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance, NetworkInterface, Subnet, Vpc
-from marram.cloud.elb.limits import TARGETS_PER_GROUP, check_limit
-from marram.cloud.elb.records import Target, TargetGroup, new_elb_id
-from marram.cloud.elb.routing import ANY_ZONE, balancer_of, targets_of
+from marram.cloud.elb.limits import TARGETS_PER_BALANCER, TARGETS_PER_GROUP, check_limit
+from marram.cloud.elb.records import LoadBalancer, Target, TargetGroup, new_elb_id
+from marram.cloud.elb.routing import ANY_ZONE, balancer_of, groups_of, targets_of
 from marram.cloud.installation import installation_of
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -27,7 +27,7 @@ def by_endpoint(tx: Transaction, group: TargetGroup) -> dict[Endpoint, Target]:
 
 
 def register_targets(tx: Transaction, group: TargetGroup, endpoints: Iterable[Endpoint]) -> None:
-    """One that is draining comes back into service, with the health that it has."""
+    """One that is draining comes back into service, and is checked anew."""
     known = by_endpoint(tx, group)
     wanted = dict.fromkeys(endpoints)
     count = len(known.keys() | wanted.keys())
@@ -54,6 +54,14 @@ def register_targets(tx: Transaction, group: TargetGroup, endpoints: Iterable[En
                 zone=zone,
             )
         )
+    if count > len(known) and (balancer := balancer_of(tx, group)):
+        check_target_count(tx, balancer)
+
+
+def check_target_count(tx: Transaction, balancer: LoadBalancer) -> None:
+    count = sum(len(targets_of(tx, group)) for group in groups_of(tx, balancer))
+    limit = TARGETS_PER_BALANCER[balancer.type]
+    check_limit("TooManyTargets", count, limit, f"targets of the load balancer '{balancer.name}'")
 
 
 def deregister_targets(tx: Transaction, group: TargetGroup, endpoints: Iterable[Endpoint]) -> None:
