@@ -5,6 +5,7 @@ from marram.cloud.elb.observed import BalancerStatus
 from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import Host
 from marram.cloud.placement import BALANCER_MEMORY_MIB
+from marram.host.vpc_plan import public_names
 from tests.support.cloud import refused
 from tests.support.ec2 import make_group, make_subnet, make_vpc, where
 from tests.support.elb import attributes, forward
@@ -161,6 +162,14 @@ def test_subnets_and_groups_change_on_the_interfaces(scene, elb):
     assert elb.set_ip_address_type(LoadBalancerArn=arn, IpAddressType="ipv4")["IpAddressType"]
     with refused("ValidationError", "dualstack"):
         elb.set_ip_address_type(LoadBalancerArn=arn, IpAddressType="dualstack")
+
+
+def test_a_new_subnet_does_not_move_the_name(scene, elb, cloud):
+    arn = scene.balancer(Subnets=scene.subnets[1:])
+    names = cloud.read(public_names)
+    elb.set_subnets(LoadBalancerArn=arn, Subnets=scene.subnets)
+    assert cloud.read(public_names) == names
+    assert scene.balancer(Subnets=scene.subnets) == arn
 
 
 def test_deletion_frees_the_rest_at_once_and_the_interfaces_after_the_host(scene, elb, cloud):

@@ -184,9 +184,9 @@ def _placement(call: Call, mapping: Shape) -> Placement:
 
 
 def _is_placed(balancer: LoadBalancer, placements: list[Placement]) -> bool:
-    in_order = sorted(placements, key=lambda placement: placement.subnet.zone)
-    return len(in_order) == len(balancer.attachments) and all(
-        map(Placement.is_met_by, in_order, balancer.attachments)
+    return len(placements) == len(balancer.attachments) and all(
+        any(placement.is_met_by(attachment) for placement in placements)
+        for attachment in balancer.attachments
     )
 
 

@@ -118,14 +118,17 @@ def set_groups(tx: Transaction, balancer: LoadBalancer, group_ids: Sequence[str]
 def set_subnets(
     tx: Transaction, balancer: LoadBalancer, placements: Sequence[Placement]
 ) -> LoadBalancer:
-    """A subnet that stays keeps its interface and its addresses."""
+    """A subnet that stays keeps its interface, its addresses and its rank.
+
+    So the load balancer's name does not move to an address that its host has yet to set up.
+    """
     _check_placements(tx, balancer, placements)
     former = {attachment.subnet_id: attachment for attachment in balancer.attachments}
     staying = {placement.subnet.id for placement in placements}
     for attachment in balancer.attachments:
         if attachment.subnet_id not in staying:
             _detach(tx, attachment)
-    attachments = []
+    added = []
     for placement in sorted(placements, key=lambda each: each.subnet.zone):
         kept = former.get(placement.subnet.id)
         if kept and placement != Placement(placement.subnet) and not placement.is_met_by(kept):
@@ -134,8 +137,10 @@ def set_subnets(
                 f"The addresses of '{balancer.name}' in {kept.subnet_id} cannot change. "
                 "Remove the subnet, and add it again.",
             )
-        attachments.append(kept or _attach(tx, balancer, placement))
-    return tx.update(balancer, attachments=tuple(attachments))
+        if not kept:
+            added.append(_attach(tx, balancer, placement))
+    remaining = (each for each in balancer.attachments if each.subnet_id in staying)
+    return tx.update(balancer, attachments=(*remaining, *added))
 
 
 def delete_balancer(tx: Transaction, balancer: LoadBalancer) -> None:
