@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from marram.kube.client import KubeClient
 
 CODE = "InsufficientNumberOfReplicas"
+LAST_WORDS_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,20 @@ async def _cause(client: "KubeClient", workload: Object) -> str:
     for pod in pods["items"]:
         status = pod["status"]
         containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
+        for container in containers:
+            if words := _last_words(container):
+                return f"Pod {pod['metadata']['name']}: {container['name']} failed: {words}"
         waits = [each["state"]["waiting"] for each in containers if "waiting" in each["state"]]
         waits += [each for each in status.get("conditions", ()) if each["status"] == "False"]
         for wait in waits:
             if "message" in wait:
                 return f"Pod {pod['metadata']['name']}: {wait.get('reason')}: {wait['message']}"
     return ""
+
+
+def _last_words(container: Object) -> str:
+    """Of a container that failed and is not ready again. CrashLoopBackOff alone names no cause."""
+    end = container["state"].get("terminated") or container.get("lastState", {}).get("terminated")
+    if container.get("ready") or not end or not end["exitCode"]:
+        return ""
+    return " ".join(end.get("message", "").split())[-LAST_WORDS_LENGTH:]

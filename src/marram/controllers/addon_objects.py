@@ -9,7 +9,7 @@ import msgspec
 from marram.cloud.ec2.records import NetworkInterface
 from marram.cloud.eks.addon_catalogue import built_in_offer
 from marram.cloud.eks.addons import Addon
-from marram.cloud.eks.pod_identity import ROLE_ANNOTATION, PodIdentityAssociation
+from marram.cloud.eks.pod_identity import ROLE_ANNOTATION, PodIdentityAssociation, association_for
 from marram.cloud.eks.records import Cluster
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
@@ -35,6 +35,7 @@ MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
     "aws-load-balancer-controller": load_balancer_controller.manifests,
     "aws-ebs-csi-driver": ebs_csi_driver.manifests,
 }
+CALLING_AWS = ("aws-load-balancer-controller", "aws-ebs-csi-driver")
 INPUTS_ANNOTATION = "marram.internal/inputs"
 
 
@@ -56,8 +57,19 @@ def built_in_objects(tx: Transaction, cluster: Cluster, addon: Addon) -> Objects
     objects = copy.deepcopy(MANIFESTS[addon.name](target))
     for object in objects:
         if object["kind"] in WORKLOADS:
-            set_up_pod(object["spec"]["template"], target.values)
+            template = object["spec"]["template"]
+            set_up_pod(template, target.values)
+            for container in template["spec"]["containers"]:
+                container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+            if addon.name in CALLING_AWS and not _has_role(tx, addon, template["spec"]):
+                # A node group's hop limit is 1, which keeps the node's role from other pods.
+                template["spec"]["hostNetwork"] = True
     return {path_of(object): object for object in objects}
+
+
+def _has_role(tx: Transaction, addon: Addon, pod: Object) -> bool:
+    identity = association_for(tx, addon.cluster_id, addon.namespace, pod["serviceAccountName"])
+    return bool(addon.settings.role_arn or identity)
 
 
 def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
@@ -65,8 +77,12 @@ def bind_identity(tx: Transaction, addon: Addon, objects: Objects) -> None:
     role = addon.settings.role_arn
     accounts = [each for each in objects.values() if each["kind"] == "ServiceAccount"]
     if offer := built_in_offer(addon.name):
-        known = [each for each in accounts if each["metadata"]["name"] == offer.service_account]
-        accounts = known or accounts
+        # An upstream chart's values may rename it, and no node plugin may get the role instead.
+        pods = (
+            each["spec"]["template"] for each in objects.values() if each["kind"] == "Deployment"
+        )
+        names = {offer.service_account, *(pod["spec"].get("serviceAccountName") for pod in pods)}
+        accounts = [each for each in accounts if each["metadata"]["name"] in names]
     if role and not accounts:
         message = f"{addon.name} makes no ServiceAccount to give the serviceAccountRoleArn to."
         raise Refusal("ConfigurationConflict", message)

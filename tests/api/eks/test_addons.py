@@ -1,14 +1,19 @@
+import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.addon_pod_addresses import assign_node_addresses
-from marram.cloud.eks.addons import Addon
+from marram.cloud.eks.addons import Addon, Settings
 from marram.cloud.eks.records import Cluster
 from marram.cloud.record import now
 from marram.controllers import addons as controller
-from marram.controllers.addon_apply import lasting_paths
+from marram.controllers.addon_apply import Refusal, lasting_paths
+from marram.controllers.addon_health import observe
+from marram.controllers.addon_objects import bind_identity
+from marram.kube.objects import manifest
 from tests.support.addons import Addons
 from tests.support.cloud import refused
 
@@ -130,15 +135,73 @@ def test_status_follows_the_pods_and_a_lost_workload_comes_back(site, addons):
     site.until(lambda: COREDNS in kube.objects)
 
 
-def test_roles_reach_the_service_account_and_replace_the_pods(site, addons):
-    site.active_cluster()
+def test_a_container_that_keeps_failing_is_quoted():
+    template = {"metadata": {"labels": {"app": "a"}}}
+    live = manifest("apps/v1", "Deployment", "a", "b", spec={"replicas": 1, "template": template})
+    live["metadata"]["generation"], live["status"] = 1, {"observedGeneration": 1}
+    end = {"terminated": {"exitCode": 1, "message": "trace\n" * 300 + "No credentials.\n"}}
+    back_off = {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 10s"}}
+
+    def cause(**container):
+        status = {"containerStatuses": [{"name": "main"} | container]}
+        pods = {"items": [{"metadata": {"name": "a-1"}, "status": status}]}
+        client = SimpleNamespace(get=lambda path: asyncio.sleep(0, live if path == "/" else pods))
+        (issue,) = asyncio.run(observe(client, {"/": live}, None)).issues
+        return issue.message
+
+    assert cause(state=back_off, lastState=end).endswith("trace No credentials.")
+    assert "Pod a-1: main failed: " in cause(state=end)
+    assert cause(state=back_off).endswith("back-off 10s")
+    assert "failed" not in cause(state={"running": {}}, lastState=end, ready=True)
+
+
+def role_for_pods(site):
     trust = {
         "Effect": "Allow",
         "Principal": {"Service": "pods.eks.amazonaws.com"},
         "Action": ["sts:AssumeRole", "sts:TagSession"],
     }
     policy = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
-    role = site.iam.create_role(RoleName="dns", AssumeRolePolicyDocument=policy)["Role"]["Arn"]
+    return site.iam.create_role(RoleName="pods", AssumeRolePolicyDocument=policy)["Role"]["Arn"]
+
+
+def test_a_controller_is_on_the_hosts_network_only_while_it_has_no_role(site, addons):
+    site.active_cluster()
+    role, objects = role_for_pods(site), site.kube().objects
+
+    def on_host(name):
+        pod = objects[COREDNS.replace("coredns", name)]["spec"]["template"]["spec"]
+        return pod.get("hostNetwork", False)
+
+    balancer, ebs = "aws-load-balancer-controller", "ebs-csi-controller"
+    addons.add(balancer)
+    addons.add("aws-ebs-csi-driver")
+    assert [on_host(name) for name in (balancer, ebs, "coredns")] == [True, True, False]
+    addons.change(balancer, serviceAccountRoleArn=role)
+    assert not on_host(balancer)
+    site.eks.create_pod_identity_association(
+        clusterName="demo", namespace="kube-system", serviceAccount=f"{ebs}-sa", roleArn=role
+    )
+    site.until(lambda: not on_host(ebs))
+
+
+def test_a_node_plugin_never_gets_the_role_of_an_upstream_charts_controller(cloud):
+    fields = {"cluster_id": "c", "name": "aws-ebs-csi-driver", "version": "v1", "managed": True}
+    addon = Addon(id="a", settings=Settings(role_arn="arn"), **fields)
+    template = {"metadata": {}, "spec": {"serviceAccountName": "renamed"}}
+    objects = {name: manifest("v1", "ServiceAccount", name) for name in ("renamed", "node")}
+    objects["pods"] = manifest("apps/v1", "Deployment", "pods", spec={"template": template})
+    cloud.read(lambda tx: bind_identity(tx, addon, objects))
+    annotated = [name for name, each in objects.items() if "annotations" in each["metadata"]]
+    assert annotated == ["renamed"]
+    del objects["renamed"]
+    with pytest.raises(Refusal, match="makes no ServiceAccount"):
+        cloud.read(lambda tx: bind_identity(tx, addon, objects))
+
+
+def test_roles_reach_the_service_account_and_replace_the_pods(site, addons):
+    site.active_cluster()
+    role = role_for_pods(site)
     objects = site.kube().objects
     addons.add(serviceAccountRoleArn=role)
     assert objects[ACCOUNT]["metadata"]["annotations"] == {"eks.amazonaws.com/role-arn": role}
