@@ -2,12 +2,14 @@
 
 import json
 import secrets
+import time
 from dataclasses import dataclass
 
 from marram.kube.objects import manifest
 from tests.support.installation import run, until
 
 BUSYBOX = "marram.internal/busybox:1"
+TOKEN_SECONDS = 600
 NODE_POLICIES = (
     "AmazonEKSWorkerNodePolicy",
     "AmazonEKS_CNI_Policy",
@@ -60,6 +62,8 @@ def service_role(iam, service, policies=(), actions="sts:AssumeRole"):
 class Cluster:
     """Made by hand with the `aws` CLI, and used through `aws eks get-token`."""
 
+    _kept_token, _renew_at = None, 0
+
     def __init__(self, marram, name, network, *options, access=""):
         self.marram, self.name, self.network = marram, name, network
         self.eks = marram.client("eks")
@@ -109,8 +113,19 @@ class Cluster:
         self.marram.aws(f"eks wait cluster-deleted --name {self.name}")
 
     def kubectl(self, *arguments, **options):
+        """With an `env`, it signs in as the kubeconfig says."""
+        if "env" not in options and not any(each.startswith("--token") for each in arguments):
+            arguments = (f"--token={self._token()}", *arguments)
         options.setdefault("env", self.marram.environment)
         return run("kubectl", "--context", self.name, *arguments, **options)
+
+    def _token(self):
+        """kubectl would run `aws` for every call, which costs most of a second."""
+        if time.monotonic() > self._renew_at:
+            answer = self.marram.aws(f"eks get-token --cluster-name {self.name}")
+            self._kept_token = answer["status"]["token"]
+            self._renew_at = time.monotonic() + TOKEN_SECONDS
+        return self._kept_token
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
