@@ -31,7 +31,8 @@ class Web(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if self.headers["Upgrade"] == "websocket":
-            return self.echo_frames()
+            self.echo_frames()
+            return
         if self.path == "/never":
             threading.Event().wait()
         ill = self.path.startswith("/health/") and Path("/run", self.path[8:]).exists()
