@@ -1,14 +1,11 @@
 """Reads certificates from a file, in the forms that browsers, Windows and OpenSSL save."""
 
-import codecs
-import re
-from base64 import b64decode
-
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs7
 
-_BLOCK = re.compile(r"-----BEGIN (?:CERTIFICATE|PKCS7)-----([^-]*)(-----END )?")
+from marram.pki.pem import blocks_in
+
 _DER_SEQUENCE = b"\x30\x82"
 
 
@@ -26,12 +23,7 @@ def certificates_in(content: bytes) -> list[str]:
 def _documents(content: bytes) -> list[bytes]:
     if content.startswith(_DER_SEQUENCE):
         return [content]
-    # PowerShell's `>` writes UTF-16.
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    blocks = _BLOCK.findall(content.decode("utf-16" if is_wide else "ascii", "ignore"))
-    if not all(ending for _, ending in blocks):
-        raise ValueError("a block has no end")
-    return [b64decode("".join(body.split()), validate=True) for body, _ in blocks]
+    return [each.der() for each in blocks_in(content) if each.label in ("CERTIFICATE", "PKCS7")]
 
 
 def _from_der(der: bytes) -> list[x509.Certificate]:

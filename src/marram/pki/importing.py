@@ -4,10 +4,7 @@ Text round the PEM blocks, indentation and either kind of line end are ignored, 
 all three, and the chain may be in any order.
 """
 
-import base64
-import codecs
-import re
-from collections.abc import Iterator
+import ssl
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -16,14 +13,15 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from marram.pki.certificates import CLOCK_SKEW, key_pem
+from marram.pki.certificates import CLOCK_SKEW, Identity, key_pem
+from marram.pki.pem import Block, blocks_in
+from marram.pki.tls import server_context
 
 MAX_CERTIFICATES = 16
 MIN_RSA_BITS = 2048
 RSA_BITS = (2048, 3072, 4096)
 CURVES = {"secp256r1": "EC_prime256v1", "secp384r1": "EC_secp384r1", "secp521r1": "EC_secp521r1"}
 
-_BEGIN = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,40})-----")
 _MALFORMED = (
     ValueError,
     TypeError,
@@ -57,39 +55,30 @@ def read_bundle(certificate: bytes, key: bytes, chain: bytes | None) -> Bundle:
     for each in (leaf, *others):
         _check_dates(each)
         _check_strength(each)
-    return Bundle(leaf, _in_order(leaf, others), _key_of(leaf, key), algorithm)
+    bundle = Bundle(leaf, _in_order(leaf, others), _key_of(leaf, key), algorithm)
+    _check_loads(bundle)
+    return bundle
 
 
 def pem_of(*certificates: x509.Certificate) -> str:
     return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
 
 
-def _blocks(what: str, data: bytes) -> Iterator[tuple[str, str]]:
-    """The label and the body of each."""
-    # Windows PowerShell's `>` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    parts = _BEGIN.split(
-        data.decode("utf-16" if wide else "ascii", "replace"), 4 * MAX_CERTIFICATES
-    )
-    for label, rest in zip(parts[1::2], parts[2::2], strict=True):
-        body, end, _ = rest.partition(f"-----END {label}-----")
-        if not end:
-            raise Unusable(f"The {what} is cut short: its BEGIN {label} line has no END line.")
-        yield label, body
-
-
-def _der(body: str) -> bytes:
-    return base64.b64decode("".join(body.split()), validate=True)
+def _blocks(what: str, data: bytes) -> list[Block]:
+    try:
+        return blocks_in(data)
+    except ValueError as error:
+        raise Unusable(f"The {what} is cut short: {error}.") from None
 
 
 def _certificates(what: str, data: bytes) -> list[x509.Certificate]:
-    bodies = [body for label, body in _blocks(what, data) if label == "CERTIFICATE"]
-    if not bodies:
+    blocks = [each for each in _blocks(what, data) if each.label == "CERTIFICATE"]
+    if not blocks:
         raise Unusable(f"The {what} is not PEM with a BEGIN CERTIFICATE line.")
-    if len(bodies) > MAX_CERTIFICATES:
+    if len(blocks) > MAX_CERTIFICATES:
         raise Unusable(f"The {what} holds more than {MAX_CERTIFICATES} certificates.")
     try:
-        found = [x509.load_der_x509_certificate(_der(body)) for body in bodies]
+        found = [x509.load_der_x509_certificate(each.der()) for each in blocks]
         for each in found:
             # These are parsed only when they are asked for.
             _ = each.subject, each.issuer, each.extensions, each.public_key()
@@ -122,13 +111,21 @@ def _check_dates(certificate: x509.Certificate) -> None:
 
 
 def _check_strength(certificate: x509.Certificate) -> None:
-    """OpenSSL would refuse to load these, and with them the whole load balancer."""
+    """The common faults that `_check_loads` would meet, with the certificate that has them."""
     key, digest = certificate.public_key(), certificate.signature_hash_algorithm
     name = _title(certificate.subject)
     if isinstance(key, rsa.RSAPublicKey) and key.key_size < MIN_RSA_BITS:
         raise Unusable(f"The certificate {name} has a key of only {key.key_size} bits.")
     if digest and digest.name in ("md5", "sha1") and certificate.issuer != certificate.subject:
         raise Unusable(f"The certificate {name} is signed with {digest.name}, which is too weak.")
+
+
+def _check_loads(bundle: Bundle) -> None:
+    """A load balancer's OpenSSL would refuse, with such a certificate, all the others."""
+    try:
+        server_context(Identity(pem_of(bundle.certificate, *bundle.chain), bundle.key))
+    except ssl.SSLError as error:
+        raise Unusable(f"OpenSSL refuses the certificate or its chain: {error.reason}.") from None
 
 
 def _in_order(leaf: x509.Certificate, others: list[x509.Certificate]) -> list[x509.Certificate]:
@@ -154,24 +151,39 @@ def _issued(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
 
 
 def _key_of(certificate: x509.Certificate, data: bytes) -> str:
-    keys = [each for each in _blocks("private key", data) if each[0].endswith("PRIVATE KEY")]
+    keys = [each for each in _blocks("private key", data) if each.label.endswith("PRIVATE KEY")]
     if len(keys) != 1:
         raise Unusable(f"The private key must be PEM with one PRIVATE KEY, and has {len(keys)}.")
-    ((label, body),) = keys
-    if label.startswith("ENCRYPTED") or "Proc-Type:" in body:
+    (block,) = keys
+    if block.label.startswith("ENCRYPTED") or "Proc-Type:" in block.body:
         raise Unusable("The private key is encrypted. Decrypt it first, with `openssl pkey`.")
     try:
-        # Validating is slow for a large key, so it waits until the size is known to be good.
-        der = _der(body)
+        der = block.der()
         key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
-        if key.public_key() != certificate.public_key():
-            name = _title(certificate.subject)
-            raise Unusable(f"The private key does not match the certificate {name}.")
-        key = serialization.load_der_private_key(der, None)
     except _MALFORMED:
         raise Unusable("The private key cannot be parsed as PKCS #1, PKCS #8 or SEC 1.") from None
+    if key.public_key() != certificate.public_key():
+        name = _title(certificate.subject)
+        raise Unusable(f"The private key does not match the certificate {name}.")
+    if isinstance(key, rsa.RSAPrivateKey) and not _is_sound(key.private_numbers()):
+        raise Unusable("The private key is damaged: its numbers do not fit together.")
     assert isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey)
     return key_pem(key)
+
+
+def _is_sound(key: rsa.RSAPrivateNumbers) -> bool:
+    """OpenSSL's check but for its proof of the primes, which holds the GIL for up to a second."""
+    n, e = key.public_numbers.n, key.public_numbers.e
+    return (
+        n % 2 == 1
+        and key.p * key.q == n
+        and min(key.p, key.q) > 1
+        and key.iqmp * key.q % key.p == 1
+        and all(
+            exponent == key.d % (prime - 1) and e * exponent % (prime - 1) == 1
+            for prime, exponent in ((key.p, key.dmp1), (key.q, key.dmq1))
+        )
+    )
 
 
 def _title(name: x509.Name) -> str:

@@ -1,6 +1,15 @@
 import pytest
 
 from marram.cloud.acm.certificates import find_certificate
+from marram.cloud.iam.accounts import new_account
+from marram.cloud.iam.operator import create_operator
+
+
+@pytest.fixture
+def other(cloud):
+    """Makes clients of a second account."""
+    keys = cloud.transact(lambda tx: create_operator(tx, new_account(tx, "other").id))
+    return lambda service: cloud.client(service, credentials=keys)
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import textwrap
 from datetime import timedelta
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from marram.api.acm import shapes
 from marram.cloud.record import now
+from marram.pki.importing import Unusable, read_bundle
 from tests.support.certificates import Made, made, rsa_key, shake_hands
 from tests.support.cloud import refused
 
@@ -55,6 +56,7 @@ def test_pem_is_taken_as_users_save_it(acm, stored):
         lambda pem: b"\xef\xbb\xbf" + pem.strip(),
         lambda pem: pem.decode().encode("utf-16"),
         lambda pem: textwrap.indent(pem.decode(), "    ").encode(),
+        lambda pem: textwrap.indent(pem.decode(), "\u00a0").encode(),
         lambda pem: "Bag Attributes\n  friendlyName: caf\u00e9\n".encode() + pem + b"\n# end",
     ]
     for request in (
@@ -72,6 +74,7 @@ def test_pem_is_taken_as_users_save_it(acm, stored):
 def test_what_tls_could_not_use_is_refused_with_the_cause(acm, cloud):
     before = cloud.records()
     lapsed = made("Lapsed", authority=True, days=(-9, -1))
+    weak = made("Weak", authority=True, key=ec.generate_private_key(ec.SECP192R1()))
     for change, cause in [
         ({"PrivateKey": ROOT.key_pem()}, "does not match the certificate 'CN=Shop.example.com'"),
         ({"PrivateKey": Made(None, rsa_key()).key_pem()}, "does not match"),
@@ -89,11 +92,23 @@ def test_what_tls_could_not_use_is_refused_with_the_cause(acm, cloud):
         ({"CertificateChain": ROOT.pem}, "needs the 'CN=Middle' that signed"),
         ({"CertificateChain": made("Middle", authority=True).pem}, "The chain is broken"),
         (made("a", by=lapsed).request | {"CertificateChain": lapsed.pem}, "'CN=Lapsed' expired"),
+        (made("a", by=weak).request | {"CertificateChain": weak.pem}, "OpenSSL refuses"),
         ({"CertificateChain": ROOT.pem * 100}, "more than 16"),
     ]:
         with refused("ValidationException", cause):
             acm.import_certificate(**SHOP.request | change)
     assert cloud.records() == before
+
+
+@pytest.mark.parametrize("wrong", ["d", "dmp1", "dmq1", "iqmp"])
+def test_a_damaged_rsa_key_is_refused(wrong):
+    good = rsa_key().private_numbers()
+    numbers = {name: getattr(good, name) for name in ("p", "q", "d", "dmp1", "dmq1", "iqmp")}
+    numbers[wrong] -= 2
+    damaged = rsa.RSAPrivateNumbers(**numbers, public_numbers=good.public_numbers)
+    key = Made(None, damaged.private_key(unsafe_skip_rsa_key_validation=True))
+    with pytest.raises(Unusable, match="is damaged"):
+        read_bundle(made("a.io", key=rsa_key()).pem, key.key_pem(), None)
 
 
 def test_only_host_names_are_taken_for_names(acm, stored):
@@ -146,8 +161,13 @@ def test_a_tag_given_with_a_value_goes_only_if_it_has_it(acm):
         acm.add_tags_to_certificate(**on, Tags=[{"Key": "aws:x"}])
 
 
-def test_a_certificate_is_found_only_in_its_region_and_until_it_is_deleted(acm, cloud, describe):
+def test_a_certificate_is_found_only_in_its_account_and_region_until_it_is_deleted(
+    acm, cloud, describe, other
+):
     arn = imported(acm)
+    with refused("ResourceNotFoundException"):
+        imported(other("acm"), CertificateArn=arn)
+    assert listed(other("acm"), Includes={"keyTypes": ["EC_prime256v1"]}) == []
     with refused("ResourceNotFoundException", "eu-west-1"):
         cloud.client("acm", "eu-west-1").get_certificate(CertificateArn=arn)
     with refused("ResourceNotFoundException"):

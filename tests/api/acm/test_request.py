@@ -1,16 +1,20 @@
 """Requested certificates."""
 
 import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from cryptography import x509
 
-from marram.cloud.acm.issuing import certificate_renewal
+from marram.api.acm import certificates as operations
+from marram.cloud.acm.issuing import KEY_MAKERS, certificate_renewal
 from marram.pki import certificates
 from marram.pki.certificates import Identity, Subject, issue
 from tests.support.certificates import made, shake_hands
 from tests.support.cloud import refused
+from tests.support.ec2 import make_subnet
 from tests.support.installation import until
 
 DOMAIN = "test.marram.internal"
@@ -56,6 +60,67 @@ def test_nobody_gets_marrams_own_names(acm, cloud):
         with refused("InvalidParameterException", "Marram's own"):
             requested(acm, "shop.example.com", SubjectAlternativeNames=[name])
     assert cloud.records() == before
+
+
+def test_another_account_gets_only_its_own_load_balancers_names(cloud, other):
+    def balancer(client):
+        request = {"Name": "web", "Scheme": "internal", "Subnets": [make_subnet(client("ec2"))]}
+        return client("elbv2").create_load_balancer(**request)["LoadBalancers"][0]["DNSName"]
+
+    acm = other("acm")
+    for name in (f"*.us-east-1.elb.{DOMAIN}", balancer(cloud.client)):
+        with refused("InvalidParameterException", "is not the DNSName of a load balancer"):
+            requested(acm, "a.io", SubjectAlternativeNames=[name])
+    assert requested(acm, f"shop.{DOMAIN}", SubjectAlternativeNames=[balancer(other)])
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Makes one call while another is held up in making its key. Returns the held one's future."""
+    begun, go = threading.Event(), threading.Event()
+    make = KEY_MAKERS["EC_secp384r1"]
+
+    def slowly():
+        begun.set()
+        assert go.wait(60)
+        return make()
+
+    def run(held, other):
+        monkeypatch.setitem(KEY_MAKERS, "EC_secp384r1", slowly)
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(held)
+            assert begun.wait(60)
+            other()
+            go.set()
+        return future
+
+    return run
+
+
+def test_a_certificate_that_is_deleted_while_its_key_is_made_stays_so(acm, stored, meanwhile):
+    on = {"CertificateArn": requested(acm, "a.io", KeyAlgorithm="EC_secp384r1")}
+    meanwhile(lambda: acm.renew_certificate(**on), lambda: acm.delete_certificate(**on)).result()
+    assert stored(on["CertificateArn"]) is None
+
+
+def test_the_limit_holds_against_what_comes_while_a_key_is_made(acm, meanwhile, monkeypatch):
+    monkeypatch.setattr(operations, "MAX_CERTIFICATES", 1)
+    held = meanwhile(
+        lambda: requested(acm, "a.io", KeyAlgorithm="EC_secp384r1"),
+        lambda: acm.import_certificate(**made("b.io").request),
+    )
+    with refused("LimitExceededException"):
+        held.result()
+
+
+def test_retries_that_overlap_make_one_certificate(acm):
+    with ThreadPoolExecutor(4) as pool:
+        tries = [pool.submit(requested, acm, "a.io", IdempotencyToken="t") for _ in range(4)]
+    assert all("ThrottlingException" in str(each.exception()) for each in tries if each.exception())
+    (only,) = acm.list_certificates(Includes={"keyTypes": ["EC_prime256v1"]})[
+        "CertificateSummaryList"
+    ]
+    assert {each.result() for each in tries if not each.exception()} == {only["CertificateArn"]}
 
 
 def test_validation_reads_back_as_terraform_expects(acm, describe):

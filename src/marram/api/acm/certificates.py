@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from cryptography import x509
@@ -14,9 +15,11 @@ from marram.api.acm.shapes import extension, in_use_by
 from marram.api.acm.tags import tagged
 from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.acm.certificates import Certificate
-from marram.cloud.acm.issuing import issue_certificate, renew, within
+from marram.cloud.acm.issuing import check_request, issue_certificate, key_for, renew, within
+from marram.cloud.database import Database
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
+from marram.cloud.transaction import Transaction
 from marram.pki.importing import Unusable, pem_of, read_bundle
 from marram.wire.errors import AwsError, shown
 
@@ -97,10 +100,8 @@ def import_certificate(call: Call, request: Shape) -> Shape:
 )
 def request_certificate(call: Call, request: Shape) -> Shape:
     names, token = _requested_names(request), request.get("IdempotencyToken")
-    # Unlike other services' tokens, ACM's may come again with other names.
-    for earlier in _all(call) if token else ():
-        if (earlier.idempotency_token, earlier.names) == (token, names) and _is_recent(earlier):
-            return {"CertificateArn": earlier.arn}
+    if earlier := _first_try(call.tx, call, token, names):
+        return {"CertificateArn": earlier.arn}
     if (method := request.get("ValidationMethod", "EMAIL")) == "HTTP":
         raise AwsError("ValidationError", "ValidationMethod HTTP is only for CloudFront.")
     blank = _blank(
@@ -113,12 +114,29 @@ def request_certificate(call: Call, request: Shape) -> Shape:
         validation_domains=_validation_domains(request, names),
         transparency_logging=_transparency(request, "ENABLED"),
     )
-    return {"CertificateArn": issue_certificate(call.tx, blank).arn}
+    check_request(call.tx, blank)
+    call.afterwards.append(partial(_issue, call, blank))
+    return {"CertificateArn": blank.arn}
+
+
+async def _issue(call: Call, blank: Certificate, database: Database) -> None:
+    key = await key_for(blank)
+
+    def store(tx: Transaction) -> None:
+        # Other requests went on while the key was made. Clients retry on this code.
+        if _first_try(tx, call, blank.idempotency_token, blank.names):
+            message = "A request with this IdempotencyToken was under way. Try again."
+            raise AwsError("ThrottlingException", message)
+        _check_room(tx, call)
+        issue_certificate(tx, blank, key)
+
+    await database.transact(store)
 
 
 @operation("acm", "RenewCertificate", access=on_certificate, honours=["CertificateArn"])
 def renew_certificate(call: Call, request: Shape) -> Shape:
-    renew(call.tx, _requested(call, request, "ValidationError"))
+    certificate = _requested(call, request, "ValidationError")
+    call.afterwards.append(partial(renew, certificate=certificate))
     return {}
 
 
@@ -147,14 +165,29 @@ def delete_certificate(call: Call, request: Shape) -> Shape:
     return {}
 
 
-def _all(call: Call) -> list[Certificate]:
-    return call.tx.all(Certificate, account=call.account, region=call.region, deleting=False)
+def _all(tx: Transaction, call: Call) -> list[Certificate]:
+    return tx.all(Certificate, account=call.account, region=call.region, deleting=False)
+
+
+def _first_try(
+    tx: Transaction, call: Call, token: str | None, names: tuple[str, ...]
+) -> Certificate | None:
+    """Unlike other services' tokens, ACM's may come again with other names."""
+    for each in _all(tx, call) if token else ():
+        recent = now() < each.created + TOKEN_LIFETIME
+        if recent and (each.idempotency_token, each.names) == (token, names):
+            return each
+    return None
+
+
+def _check_room(tx: Transaction, call: Call) -> None:
+    if len(_all(tx, call)) >= MAX_CERTIFICATES:
+        message = f"An account may have {MAX_CERTIFICATES} certificates in {call.region}."
+        raise AwsError("LimitExceededException", message)
 
 
 def _blank(call: Call, request: Shape, **fields: Any) -> Certificate:
-    if len(_all(call)) >= MAX_CERTIFICATES:
-        message = f"An account may have {MAX_CERTIFICATES} certificates in {call.region}."
-        raise AwsError("LimitExceededException", message)
+    _check_room(call.tx, call)
     empty: Shape = {"names": (), "certificate": "", "chain": "", "private_key": ""}
     return Certificate(
         id=str(uuid.uuid4()),
@@ -170,10 +203,6 @@ def _requested(call: Call, request: Shape, code: str) -> Certificate:
     if certificate.imported:
         raise AwsError(code, f"{certificate.arn} was imported, so only another import changes it.")
     return certificate
-
-
-def _is_recent(certificate: Certificate) -> bool:
-    return now() < certificate.created + TOKEN_LIFETIME
 
 
 def _transparency(request: Shape, default: str) -> str:

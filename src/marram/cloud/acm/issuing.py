@@ -4,7 +4,9 @@ Marram's own authority signs for the installation's domain. A certificate with a
 an authority to itself, constrained to its names, so that trusting it opens nothing else.
 """
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 
@@ -14,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from marram.cloud.acm.certificates import Certificate
 from marram.cloud.database import Database
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import AWS_DOMAINS, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
@@ -32,52 +35,66 @@ KEY_MAKERS: dict[str, Callable[[], PrivateKey]] = {
     "EC_prime256v1": partial(ec.generate_private_key, ec.SECP256R1()),
     "EC_secp384r1": partial(ec.generate_private_key, ec.SECP384R1()),
 }
+# An RSA key takes a tenth of a second or more. A burst of requests waits here, and so leaves the
+# loop and its own threads to others.
+_KEY_THREAD = ThreadPoolExecutor(1, "acm-keys")
 
 
-def issue_certificate(tx: Transaction, blank: Certificate) -> Certificate:
-    """Fills in the PEM of a new record, and stores it."""
+async def key_for(certificate: Certificate) -> PrivateKey:
+    make = KEY_MAKERS[certificate.key_algorithm]
+    return await asyncio.get_running_loop().run_in_executor(_KEY_THREAD, make)
+
+
+def issue_certificate(tx: Transaction, blank: Certificate, key: PrivateKey) -> Certificate:
+    """Fills in the PEM of a new record that has passed `check_request`, and stores it."""
     installation = installation_of(tx)
-    _check(blank, installation.domain)
     if all(within(name, installation.domain) for name in blank.names):
-        return _sign(tx, msgspec.structs.replace(blank, chain=installation.ca_certificate))
+        return _sign(tx, msgspec.structs.replace(blank, chain=installation.ca_certificate), key)
     domains = sorted({name.removeprefix("*.") for name in blank.names})
     own = new_authority(f"Marram ACM {blank.id}", only_domains=domains)
-    return _sign(tx, msgspec.structs.replace(blank, chain=own.certificate, authority_key=own.key))
+    blank = msgspec.structs.replace(blank, chain=own.certificate, authority_key=own.key)
+    return _sign(tx, blank, key)
 
 
-def renew(tx: Transaction, certificate: Certificate) -> Certificate:
+async def renew(database: Database, certificate: Certificate) -> None:
     """It gets a new key, and keeps its authority."""
-    return _sign(tx, msgspec.structs.replace(certificate, renewed=now()))
+    key = await key_for(certificate)
+
+    def store(tx: Transaction) -> None:
+        if (current := tx.get(Certificate, certificate.id)) and not current.deleting:
+            _sign(tx, msgspec.structs.replace(current, renewed=now()), key)
+
+    await database.transact(store)
 
 
 def certificate_renewal(database: Database) -> Reconciler:
-    return Reconciler(
-        "certificate renewal", Certificate, lambda id: database.transact(partial(_tend, id=id))
-    )
+    return Reconciler("certificate renewal", Certificate, partial(_tend, database))
 
 
 def within(name: str, domain: str) -> bool:
     return name == domain or name.endswith(f".{domain}")
 
 
-def _tend(tx: Transaction, id: str) -> Outcome:
-    certificate = tx.get(Certificate, id)
+async def _tend(database: Database, id: str) -> Outcome:
+    certificate = database.read().get(Certificate, id)
     if certificate is None or certificate.imported or certificate.deleting:
         return SETTLED
     expiry = x509.load_pem_x509_certificate(certificate.certificate.encode()).not_valid_after_utc
     if (left := expiry - RENEW_AHEAD - now()) > timedelta():
         return Outcome(again_in=min(left, LONGEST_WAIT).total_seconds())
-    renew(tx, certificate)
+    await renew(database, certificate)
     return SETTLED
 
 
-def _sign(tx: Transaction, certificate: Certificate) -> Certificate:
+def _sign(tx: Transaction, certificate: Certificate, key: PrivateKey) -> Certificate:
     authority = Identity(certificate.chain, certificate.authority_key or installation_of(tx).ca_key)
-    made = issue_for_site(authority, certificate.names, KEY_MAKERS[certificate.key_algorithm]())
+    made = issue_for_site(authority, certificate.names, key)
     return tx.update(certificate, certificate=made.certificate, private_key=made.key)
 
 
-def _check(blank: Certificate, domain: str) -> None:
+def check_request(tx: Transaction, blank: Certificate) -> None:
+    installation = installation_of(tx)
+    domain = installation.domain
     if blank.key_algorithm not in KEY_MAKERS:
         message = f"KeyAlgorithm is {blank.key_algorithm}. ACM issues {', '.join(KEY_MAKERS)}."
         raise AwsError("ValidationError", message)
@@ -93,6 +110,20 @@ def _check(blank: Certificate, domain: str) -> None:
                 "InvalidParameterException",
                 f"{shown(name)} is or covers a name of Marram's own. Ask for one such as "
                 f"shop.{domain}, *.apps.{domain} or *.{blank.region}.elb.{domain}.",
+            )
+    if blank.account != installation.account:
+        _check_balancer_names(tx, blank, f"elb.{domain}")
+
+
+def _check_balancer_names(tx: Transaction, blank: Certificate, domain: str) -> None:
+    """All accounts' load balancers share one domain, so a wildcard would pass for any of them."""
+    own = {each.dns_name for each in tx.all(LoadBalancer, account=blank.account)}
+    for name in blank.names:
+        if within(name, domain) and name not in own:
+            raise AwsError(
+                "InvalidParameterException",
+                f"{shown(name)} is not the DNSName of a load balancer of account {blank.account}. "
+                f"Only the operator's account gets other names in {domain}.",
             )
 
 
