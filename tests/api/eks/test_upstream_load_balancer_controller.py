@@ -10,6 +10,7 @@ import pytest
 from marram.cloud.ec2.default_vpc import create_default_vpc
 from tests.support.certificates import made
 from tests.support.cloud import refused
+from tests.support.ec2 import run, run_machines, wait
 from tests.support.upstream import (
     CLUSTER_TAG,
     filters,
@@ -146,6 +147,20 @@ def test_it_discovers_subnets_and_certificates(cloud, controller):
     assert listed(acm, "list_certificates", "*[].CertificateArn", **request) == [arn]
     detail = acm.describe_certificate(CertificateArn=arn)["Certificate"]
     assert (detail["Type"], detail["SubjectAlternativeNames"]) == ("IMPORTED", ["a.io", "*.a.io"])
+
+
+def test_it_resolves_the_subnets_and_groups_that_annotations_name(controller):
+    ec2, subnet = controller.ec2, controller.subnets[0]
+    group = controller.own.create_security_group(GroupName="own", Description="own")["GroupId"]
+    controller.own.create_tags(Resources=[subnet, group], Tags=tag_list({"Name": "edge"}))
+    by_name = {"Filters": filters({"tag:Name": ["edge", "none"], "vpc-id": [controller.vpc]})}
+    named = {"VpcId": controller.vpc, "Tags": tag_list({"Name": "edge"})}
+    for request in (by_name, {"SubnetIds": [subnet]}):
+        found = listed(ec2, "describe_subnets", "Subnets", **request)
+        assert holds(found, [named | {"SubnetId": subnet}])
+    for request in (by_name, {"GroupIds": [group]}):
+        found = listed(ec2, "describe_security_groups", "SecurityGroups", **request)
+        assert holds(found, [named | {"GroupId": group}])
 
 
 def test_it_keeps_its_security_groups_and_no_others(controller):
@@ -307,6 +322,10 @@ def test_a_service_gets_a_network_load_balancer_and_its_targets(controller):
     mappings = [{"SubnetId": id} for id in controller.subnets]
     elb.set_subnets(**balancer, SubnetMappings=mappings, EnablePrefixForIpv6SourceNat="off")
 
+    # A TargetGroupBinding's webhook fills in what the user left out.
+    facts = {"TargetType": "ip", "IpAddressType": "ipv4", "VpcId": controller.vpc} | group
+    for request in ({"TargetGroupArns": [arn]}, {"Names": ["k8s-default-tcp-012"]}):
+        assert holds(listed(elb, "describe_target_groups", "TargetGroups", **request), [facts])
     inside = {"Id": "172.31.0.77", "Port": 8080}
     outside = {"Id": "100.64.0.5", "Port": 8080, "AvailabilityZone": "all"}
     elb.register_targets(**group, Targets=[inside, outside])
@@ -314,9 +333,8 @@ def test_a_service_gets_a_network_load_balancer_and_its_targets(controller):
     assert holds(health, [{"Target": each, "TargetHealth": {}} for each in (inside, outside)])
     # These go back as they were read.
     targets = [each["Target"] for each in health]
-    assert (
-        len(elb.describe_target_health(**group, Targets=targets)["TargetHealthDescriptions"]) == 2
-    )
+    again = elb.describe_target_health(**group, Targets=targets)["TargetHealthDescriptions"]
+    assert holds(again, [{"Target": each} for each in targets])
     elb.deregister_targets(**group, Targets=targets)
     left = elb.describe_target_health(**group)["TargetHealthDescriptions"]
     assert {each["TargetHealth"]["State"] for each in left} <= {"draining"}
@@ -326,3 +344,22 @@ def test_a_service_gets_a_network_load_balancer_and_its_targets(controller):
         elb.delete_load_balancer(**balancer)
     controller.set_attributes("load_balancer", balancer, {"deletion_protection.enabled": "false"})
     elb.delete_load_balancer(**balancer)
+
+
+def test_nodes_become_targets_at_their_node_port(cloud, controller):
+    run_machines(cloud)
+    (instance,) = run(controller.own, SubnetId=controller.subnets[0])
+    id = wait(controller.own, "instance_running", instance["InstanceId"])["InstanceId"]
+    found = listed(
+        controller.ec2, "describe_instances", "Reservations[].Instances", InstanceIds=[id]
+    )
+    assert holds(found, [[{"InstanceId": id, "VpcId": controller.vpc}]])
+    arn = controller.target_group("nodes", TargetType="instance", Protocol="HTTP", Port=31234)
+    targets = {"TargetGroupArn": arn, "Targets": [{"Id": id, "Port": 31234}]}
+    controller.elb.register_targets(**targets)
+    health = controller.elb.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
+    assert holds(health, [{"Target": targets["Targets"][0], "TargetHealth": {"State": "unused"}}])
+    # It hears of a node's end only after its instance has gone.
+    controller.own.terminate_instances(InstanceIds=[id])
+    wait(controller.own, "instance_terminated", id)
+    controller.elb.deregister_targets(**targets)
