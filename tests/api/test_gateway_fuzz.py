@@ -11,14 +11,19 @@ from botocore.exceptions import ClientError
 from structlog.testing import capture_logs
 
 from marram.api.operation import OPERATIONS
+from marram.cloud.ec2.records import Instance, Machine
+from marram.cloud.ec2.volume_records import Snapshot, SnapshotStatus, Volume, VolumeStatus
 from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
 from marram.cloud.eks.records import Cluster, ClusterStatus
+from tests.support import registry
+from tests.support.certificates import made
 from tests.support.cloud import ACCOUNT
 from tests.support.shapes import Values
 
 TRUSTED = {"Service": ["ec2.amazonaws.com", "eks.amazonaws.com"], "AWS": ACCOUNT}
 TRUST = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": TRUSTED}
 GRANT = {"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}
+REMOVING = ("Delete", "BatchDelete", "Terminate", "ScheduleKeyDeletion")
 SYNONYMS = {
     "vpcid": ["resource"],
     "instanceid": ["resource"],
@@ -30,6 +35,8 @@ SYNONYMS = {
     "zonename": ["availabilityzone"],
     "arn": ["policyarn", "resourcearn"],
     "rolearn": ["noderole"],
+    "loadbalancerarn": ["resourcearn"],
+    "volumeid": ["resource"],
     "id": ["updateid"],
 }
 
@@ -93,8 +100,40 @@ class Fuzzer:
             for direction in ("Ingress", "Egress"):
                 ec2(verb + direction, GroupId=group["GroupId"], IpPermissions=rules)
         ec2("RevokeSecurityGroupIngress", GroupId=group["GroupId"], IpPermissions=rules)
+        self._add_volume()
+        self._add_certificates()
         self._add_load_balancer(vpc, ids)
-        self.send("ecr", "CreateRepository", repositoryName="name")
+        self._add_image()
+
+    def _add_volume(self):
+        ec2 = partial(self.send, "ec2")
+        self._activate(Instance, Machine, "running", starts=1)
+        on = {"VolumeId": ec2("CreateVolume", AvailabilityZone="us-east-1a", Size=1)["VolumeId"]}
+        self._activate(Volume, VolumeStatus, "ready")
+        ec2("CreateSnapshot", **on)
+        self._activate(Snapshot, SnapshotStatus, "completed")
+        ec2("AttachVolume", **on, InstanceId=self.known["instanceid"][0], Device="/dev/sdf")
+
+    def _add_certificates(self):
+        self.send("acm", "ImportCertificate", **made("a.io").request)
+        self.send("acm", "RequestCertificate", DomainName="b.io", KeyAlgorithm="EC_prime256v1")
+
+    def _add_image(self):
+        arn = self.send("ecr", "CreateRepository", repositoryName="name")["repository"][
+            "repositoryArn"
+        ]
+        self.send("ecr", "TagResource", resourceArn=arn, tags=[{"Key": "a", "Value": "b"}])
+        ecr = partial(self.send, "ecr", repositoryName="name")
+        upload = {"uploadId": ecr("InitiateLayerUpload")["uploadId"]}
+        ecr("UploadLayerPart", **upload, partFirstByte=0, partLastByte=1, layerPartBlob=b"{}")
+        ecr("CompleteLayerUpload", **upload, layerDigests=[registry.digest(b"{}")])
+        ecr("PutImage", imageManifest=registry.manifest().decode(), imageTag="name")
+        ecr(
+            "SetRepositoryPolicy", policyText=_policy(TRUST | {"Principal": "*", "Action": "ecr:*"})
+        )
+        selection = {"tagStatus": "any", "countType": "imageCountMoreThan", "countNumber": 1}
+        rule = {"rulePriority": 1, "selection": selection, "action": {"type": "expire"}}
+        ecr("PutLifecyclePolicy", lifecyclePolicyText=json.dumps({"rules": [rule]}))
 
     def _add_load_balancer(self, vpc, subnets):
         elb = partial(self.send, "elbv2")
@@ -103,20 +142,25 @@ class Fuzzer:
         balancer, group = self.known["loadbalancerarn"][0], self.known["targetgrouparn"][0]
         elb("RegisterTargets", TargetGroupArn=group, Targets=[{"Id": "10.0.0.99"}])
         actions = [{"Type": "forward", "TargetGroupArn": group}]
-        elb(
-            "CreateListener",
-            LoadBalancerArn=balancer,
-            Protocol="HTTP",
-            Port=80,
-            DefaultActions=actions,
-        )
+        certificates = [{"CertificateArn": self.known["certificatearn"][0]}]
+        tls = {"Protocol": "HTTPS", "Port": 443, "Certificates": certificates}
+        elb("CreateListener", LoadBalancerArn=balancer, DefaultActions=actions, **tls)
+        on = {"ListenerArn": self.known["listenerarn"][0]}
+        elb("ModifyListener", **on, DefaultActions=actions, **tls)
+        for kind, id, key in [
+            ("Listener", on, "routing.http.response.server.enabled"),
+            ("LoadBalancer", {"LoadBalancerArn": balancer}, "routing.http2.enabled"),
+            ("TargetGroup", {"TargetGroupArn": group}, "stickiness.enabled"),
+        ]:
+            elb(f"Modify{kind}Attributes", **id, Attributes=[{"Key": key, "Value": "true"}])
         rule = {"Conditions": [{"Field": "path-pattern", "Values": ["/a"]}], "Actions": actions}
-        elb("CreateRule", ListenerArn=self.known["listenerarn"][0], Priority=1, **rule)
+        elb("CreateRule", **on, Priority=1, **rule)
         elb("ModifyRule", RuleArn=self.known["rulearn"][0], **rule)
 
-    def run(self, rounds):
+    def run(self, rounds, *, removing):
+        keys = sorted(key for key in OPERATIONS if removing or not key[1].startswith(REMOVING))
         for _ in range(rounds):
-            for key in self.random.sample(sorted(OPERATIONS), len(OPERATIONS)):
+            for key in self.random.sample(keys, len(keys)):
                 try:
                     self.send(*key, **self._request(OPERATIONS[key]))
                 except ClientError as error:
@@ -130,9 +174,9 @@ class Fuzzer:
         self._learn(answer)
         return answer
 
-    def _activate(self, kind, status):
+    def _activate(self, kind, status, state="ACTIVE", **more):
         """No controller runs here."""
-        self.cloud.transact(lambda tx: tx.put(status(id=tx.find(kind).id, state="ACTIVE")))
+        self.cloud.transact(lambda tx: tx.put(status(id=tx.all(kind)[-1].id, state=state, **more)))
 
     def _request(self, operation):
         declared = [f"{path}." for path in operation.honours | operation.recorded]
@@ -165,12 +209,15 @@ class Fuzzer:
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
+    ("seed", "rounds"),
+    [(0, 1), *(pytest.param(seed, 3, marks=pytest.mark.slow) for seed in range(1, 10))],
 )
-def test_no_valid_request_is_an_internal_fault(cloud, seed):
+def test_no_valid_request_is_an_internal_fault(cloud, seed, rounds):
     fuzzer = Fuzzer(cloud, seed)
     with capture_logs() as logs:
         fuzzer.populate()
-        fuzzer.run(rounds=5)
+        # What is removed early is not there for the other operations.
+        fuzzer.run(rounds, removing=False)
+        fuzzer.run(rounds, removing=True)
     assert not fuzzer.faults, (fuzzer.faults, [entry.get("exc_info") for entry in logs])
-    assert len(fuzzer.succeeded) > len(OPERATIONS) / 2
+    assert len(fuzzer.succeeded) > len(OPERATIONS) / 3

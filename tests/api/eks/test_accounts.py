@@ -15,6 +15,7 @@ from marram.cloud.iam.operator import create_operator
 from marram.cloud.view import needs
 from marram.web.admin.actions import Admin, AdminContext
 from marram.web.http import Request
+from tests.support.certificates import made
 from tests.support.cloud import ACCOUNT, REGION, refused
 from tests.support.iam import allow, new_role, new_user, policy, tags, trust
 
@@ -31,6 +32,7 @@ FILLERS = {
     "RuleNumber": 100,
     "Egress": False,
     "accessScope": {"type": "cluster"},
+    "ecr:tags": tags(a="b"),
     "tags": {"a": "b"},
     "MinCount": 1,
     "MaxCount": 1,
@@ -39,6 +41,15 @@ FILLERS = {
     "Status": "Inactive",
     "retentionInDays": 1,
     "Plaintext": b"filler",
+    "Certificate PrivateKey": b"filler",
+    "AvailabilityZone": "us-east-1a",
+    "Device": "/dev/sdf",
+    "Targets": [{"Id": "10.0.0.99"}],
+    "Attributes": [],
+    "Port": 81,
+    "Protocol": "HTTP",
+    "Priority": 2,
+    "Conditions": [{"Field": "path-pattern", "Values": ["/a"]}],
 }
 ALSO_NEEDED = {
     "AssociateAddress": ["AllocationId", "NetworkInterfaceId"],
@@ -46,6 +57,9 @@ ALSO_NEEDED = {
     "CreateNatGateway": ["SubnetId", "AllocationId"],
     "CreateRoute": ["DestinationCidrBlock", "GatewayId"],
     "CreateSecurityGroup": ["VpcId"],
+    "CreateListener": ["Protocol", "Port"],
+    "CreateTargetGroup": ["Protocol", "Port"],
+    "CreateVolume": ["AvailabilityZone"],
 }
 
 
@@ -62,7 +76,7 @@ def other(cloud):
     return client
 
 
-def populate(client, word):
+def populate(client, word, *, applications=False):
     """One of everything. Returns the values that name each thing, by the members that take them."""
     ec2, iam, eks, kms, logs = map(client, ("ec2", "iam", "eks", "kms", "logs"))
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -103,8 +117,8 @@ def populate(client, word):
     )["cluster"]["arn"]
     return {
         "VpcId": vpc,
-        "SubnetId subnet": subnets[0],
-        "GroupId SecurityGroupId Group Resource": group,
+        "SubnetId Subnet subnet": subnets[0],
+        "GroupId SecurityGroupId SecurityGroup Group Resource": group,
         "SecurityGroupRuleId": rule["SecurityGroupRuleId"],
         "InternetGatewayId GatewayId": gateway,
         "RouteTableId": table,
@@ -125,6 +139,38 @@ def populate(client, word):
         "eks:resourceArn": cluster,
         "UserName RoleName GroupName InstanceProfileName KeyName LaunchTemplateName": word,
         "logGroupName clusterName name": word,
+        **(populate_applications(client, word, vpc, subnets) if applications else {}),
+    }
+
+
+def populate_applications(client, word, vpc, subnets):
+    ec2, elb, acm, ecr = map(client, ("ec2", "elbv2", "acm", "ecr"))
+    made_balancer = elb.create_load_balancer(Name=word, Subnets=subnets, Scheme="internal")
+    balancer = made_balancer["LoadBalancers"][0]["LoadBalancerArn"]
+    http = {"Protocol": "HTTP", "Port": 80}
+    (group,) = elb.create_target_group(Name=word, VpcId=vpc, TargetType="ip", **http)[
+        "TargetGroups"
+    ]
+    actions = [{"Type": "forward", "TargetGroupArn": group["TargetGroupArn"]}]
+    answer = elb.create_listener(LoadBalancerArn=balancer, DefaultActions=actions, **http)
+    listener = answer["Listeners"][0]["ListenerArn"]
+    (rule,) = elb.create_rule(
+        ListenerArn=listener, Priority=1, Conditions=FILLERS["Conditions"], Actions=actions
+    )["Rules"]
+    certificate = acm.import_certificate(**made("a.io").request)["CertificateArn"]
+    repository = ecr.create_repository(repositoryName=word)["repository"]
+    return {
+        "VolumeId": ec2.create_volume(AvailabilityZone="us-east-1a", Size=1)["VolumeId"],
+        "LoadBalancerArn": balancer,
+        "elbv2:ResourceArns": [balancer],
+        "TargetGroupArn": group["TargetGroupArn"],
+        "elbv2:Actions elbv2:DefaultActions": actions,
+        "ListenerArn": listener,
+        "RuleArn": rule["RuleArn"],
+        "CertificateArn": certificate,
+        "Certificates": [{"CertificateArn": certificate}],
+        "ecr:resourceArn": repository["repositoryArn"],
+        "repositoryName": word,
     }
 
 
@@ -155,8 +201,8 @@ def requests_naming(theirs, ours):
 
 
 def test_no_operation_reaches_what_another_account_has(cloud, site, other):
-    theirs = populate(cloud.client, "theirs")
-    ours = populate(other, "ours")
+    theirs = populate(cloud.client, "theirs", applications=True)
+    ours = populate(other, "ours", applications=True)
     site.cluster_when("ACTIVE", "theirs")
     image = site.ec2.describe_images()["Images"][0]["ImageId"]
     launch = {"ImageId": image, "MinCount": 1, "MaxCount": 1, "SubnetId": site.subnets[0]}
@@ -179,7 +225,7 @@ def test_no_operation_reaches_what_another_account_has(cloud, site, other):
         if any(str(value) in str(answer) for value in [ACCOUNT, *theirs.values()]):
             leaks.append((name, request, answer))
     assert leaks == []
-    assert refusing >= {"ec2", "eks", "iam", "kms", "logs", "sts"}
+    assert refusing >= {"acm", "ec2", "ecr", "eks", "elbv2", "iam", "kms", "logs", "sts"}
     assert owned_by(ACCOUNT) == before
     assert [r for r in owned_by(other.account).values() if needs(r) & before.keys()] == []
 
