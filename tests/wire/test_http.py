@@ -1,4 +1,5 @@
 import asyncio
+import io
 import socket
 from contextlib import closing
 
@@ -62,3 +63,39 @@ async def test_closing_drops_connections_and_takes_no_more(connection):
     assert await reader.read() == b""
     with pytest.raises(ConnectionRefusedError):
         await connection()
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+async def test_a_download_that_stalls_is_dropped_even_in_its_last_piece(monkeypatch, pieces):
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.05)
+    closed = asyncio.Event()
+
+    class File(io.BytesIO):
+        def close(self):
+            closed.set()
+
+    async def download(request):
+        size = pieces * http.PIECE_BYTES
+        return http.Response(200, excerpt=http.Excerpt(File(bytes(size)), size))
+
+    sock = socket.create_server(("127.0.0.1", 0))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    with closing(await http.listen(sock, download)), socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect(sock.getsockname())
+        client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        assert await asyncio.wait_for(closed.wait(), 60)
+
+
+async def test_an_upload_that_stalls_is_dropped(monkeypatch):
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.05)
+
+    async def upload(request):
+        return http.Response(200, b"".join([piece async for piece in request.pieces()]))
+
+    sock = socket.create_server(("127.0.0.1", 0))
+    with closing(await http.listen(sock, upload, max_body=lambda head: None)):
+        reader, writer = await asyncio.open_connection(*sock.getsockname())
+        writer.write(b"PUT / HTTP/1.1\r\nContent-Length: 2\r\n\r\nx")
+        assert await reader.read() == b""
+        writer.close()

@@ -204,7 +204,7 @@ async def _exchange(
             stack.enter_context(connection.untimed())
             await connection.step(send(_start(response, response.excerpt.length)))
             await _send_excerpt(connection, send, response.excerpt)
-        await send({"type": "http.response.body", "body": response.body})
+        await connection.step(send({"type": "http.response.body", "body": response.body}))
 
 
 async def _buffered(receive: Any, limit: int) -> bytes:
