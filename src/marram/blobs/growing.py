@@ -60,8 +60,10 @@ class GrowingFile:
 
     async def sync(self) -> None:
         """Put the file on disk, with its name and its folder's."""
-        for path in (self._path, self._path.parent, self._path.parent.parent):
-            await asyncio.to_thread(_sync, path)
+        # Not by its name, which goes if the upload is cancelled meanwhile.
+        await asyncio.to_thread(os.fsync, self._file)
+        for folder in self._path.parents[:2]:
+            await asyncio.to_thread(_sync_folder, folder)
 
     def _write(self, data: bytearray) -> None:
         if (free := shutil.disk_usage(self._path.parent).free) - len(data) < RESERVED_BYTES:
@@ -94,7 +96,7 @@ def growing(blobs: Blobs, name: str) -> Iterator[GrowingFile]:
         raise
 
 
-def _sync(path: Path) -> None:
+def _sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -80,6 +80,19 @@ def test_an_upload_has_one_writer_and_keeps_what_a_broken_one_sent(registry):
     assert registry.put(location, params={"digest": digest(content)}, content=rest).is_success
 
 
+def test_an_upload_whose_repository_is_deleted_under_it_is_refused(ecr, registry, stored):
+    def pieces():
+        yield b"first, "
+        until(lambda: stored() == [b""])
+        ecr.delete_repository(repositoryName="app")
+        until(lambda: stored() == [])
+        yield b"last"
+
+    query = {"digest": digest(b"first, last")}
+    answer = registry.put(registry.begin("app"), params=query, content=pieces())
+    assert_refused(answer, 404, "BLOB_UPLOAD_UNKNOWN")
+
+
 def test_a_wrong_digest_and_a_cancelled_upload_leave_nothing(registry, stored):
     query = {"digest": digest(b"meant")}
     answer = registry.post("/v2/app/blobs/uploads/", params=query, content=b"sent")
