@@ -57,6 +57,8 @@ def test_a_file_that_is_no_authority_is_named(tmp_path, content, cause):
 
 def test_proxies_are_taken_as_shells_have_them():
     assert proxy_url("proxy.test:3128/") == "http://proxy.test:3128"
+    for login in (r"CORP\me:5%^p@ss", "CORP%5Cme:5%25%5Ep%40ss"):
+        assert proxy_url(f"{login}@proxy.test") == "http://CORP%5Cme:5%25%5Ep%40ss@proxy.test"
     assert no_proxy_entries("a.test, *.b.test,,10.0.0.0/8") == ("a.test", ".b.test", "10.0.0.0/8")
 
 
@@ -70,6 +72,8 @@ def test_proxies_are_taken_as_shells_have_them():
         (proxy_url, "http://wpad.test/proxy.pac", "has a path"),
         (no_proxy_entries, ["a;b"], "'a;b'"),
         (mirror_urls, {"../etc": "https://a.test"}, "not a host"),
+        (mirror_urls, {"proxy": "http://proxy.test"}, "settings go above"),
+        (mirror_urls, {"no_proxy": "a.test"}, "settings go above"),
         (mirror_urls, {"docker.io": "https://me:secret@a.test"}, "has a user"),
         (mirror_urls, {"docker.io": "localhost:5000"}, "the node itself"),
     ],

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from marram.daemon.errors import UserError
-from marram.images.references import HOST, canonical_registry
+from marram.images.references import HOST, canonical_registry, is_registry
 from marram.pki.bundles import certificates_in
 
 MAX_CA_BYTES = 512 * 1024
@@ -18,10 +18,13 @@ _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1")
 def proxy_url(text: str | None) -> str | None:
     if not text:
         return None
-    url = _url("proxy", text if "://" in text else f"http://{text}")
-    if urlsplit(url).path:
+    url = urlsplit(_url("proxy", text if "://" in text else f"http://{text}"))
+    if url.path:
         raise UserError("proxy has a path. Give only its host and port: http://HOST:PORT.")
-    return url
+    # Go cannot read a URL whose login has a bare \ or %, as in DOMAIN\user.
+    login, at, host = url.netloc.rpartition("@")
+    parts = (quote(unquote_to_bytes(part), safe="") for part in login.split(":", 1))
+    return f"{url.scheme}://{':'.join(parts)}{at}{host}"
 
 
 def no_proxy_entries(listed: str | Iterable[str]) -> tuple[str, ...]:
@@ -37,8 +40,11 @@ def no_proxy_entries(listed: str | Iterable[str]) -> tuple[str, ...]:
 def mirror_urls(mirrors: Mapping[str, str | tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     found: dict[str, tuple[str, ...]] = {}
     for name, listed in mirrors.items():
-        if not HOST.fullmatch(name):
-            raise UserError(f"registry_mirrors has {name!r}, which is not a host like docker.io.")
+        if not (HOST.fullmatch(name) and is_registry(name)):
+            raise UserError(
+                f"registry_mirrors has {name!r}, which is not a host like docker.io. In "
+                "marram.toml, other settings go above [registry_mirrors]."
+            )
         setting, registry = f"The mirror of {name}", canonical_registry(name)
         texts = [listed] if isinstance(listed, str) else listed
         urls = [_url(setting, text if "://" in text else f"https://{text}") for text in texts]

@@ -32,9 +32,14 @@ def canonical_registry(host: str) -> str:
     return DOCKER_HUB if host in ("index.docker.io", "registry-1.docker.io") else host
 
 
+def is_registry(first_part: str) -> bool:
+    """Whether a name that begins so names its registry, rather than a user of Docker Hub."""
+    return first_part == "localhost" or "." in first_part or ":" in first_part
+
+
 def parse_reference(name: str) -> Reference:
     host, slash, rest = name.partition("/")
-    if not (slash and (host == "localhost" or set(host) & set(".:"))):
+    if not (slash and is_registry(host)):
         host, rest = DOCKER_HUB, name
     match = _REST.fullmatch(rest)
     if not (match and HOST.fullmatch(host)) or len(host) + len(match[1]) >= MAX_NAME_LENGTH:
