@@ -7,7 +7,8 @@ import httpx
 import pytest
 
 from marram.cloud.ecr import tokens
-from marram.cloud.ecr.loaded import loaded_images, remove_loaded
+from marram.cloud.ecr.loaded import LOADED, loaded_images, remove_loaded
+from marram.cloud.ecr.repositories import repositories_in
 from marram.cloud.iam.accounts import new_account
 from marram.cloud.iam.operator import create_operator
 from marram.cloud.record import now
@@ -142,4 +143,24 @@ def test_only_the_operator_loads_images_and_the_mirror_only_serves_them(
         cloud.transact(lambda tx: remove_loaded(tx, f"{name}:2"))
     cloud.transact(lambda tx: remove_loaded(tx, f"{name}:1"))
     assert cloud.read(loaded_images) == []
-    until(lambda: stored() == [])
+    until(lambda: stored() == [] and not cloud.read(lambda tx: repositories_in(tx, LOADED)))
+
+
+def test_loading_a_name_again_frees_what_it_stood_for(cloud, ecr, log_in, stored):
+    loader, name = log_in(ecr, API_NAME), "docker.io/library/app"
+
+    def loaded():
+        return {image.name.removeprefix(name): image.digest for image in cloud.read(loaded_images)}
+
+    loader.put_manifest(name, index(loader.push(name, None, b"base", b"old")), "dev")
+    new = loader.push(name, "dev", b"base", b"new")
+    assert loaded() == {":dev": digest(new)}
+    until(lambda: stored() == [b"base", b"new", b"{}"])
+
+    # One image, saved with its index and without.
+    for document, tag in ((index(new), "dev"), (new, "dev"), (index(new), "all")):
+        loader.put_manifest(name, document, tag).raise_for_status()
+        assert loader.get(f"/v2/{name}/manifests/{digest(new)}").content == new
+    cloud.transact(lambda tx: remove_loaded(tx, f"{name}:dev"))
+    assert loaded() == {":all": digest(index(new))}
+    assert_refused(loader.put_manifest(name, index(b"gone"), "all"), 400, "MANIFEST_BLOB_UNKNOWN")

@@ -59,15 +59,18 @@ def put_image(
     if len(image.image_tags) >= MAX_IMAGE_TAGS:
         message = f"The image {actual} has {MAX_IMAGE_TAGS} tags, which is the limit."
         raise AwsError("LimitExceededException", message)
-    _free_tag(tx, repository, tag)
-    return tx.update(image, image_tags=(*image.image_tags, tag), kept_until=None)
+    holder = _holder_to_replace(tx, repository, tag)
+    image = tx.update(image, image_tags=(*image.image_tags, tag), kept_until=None)
+    if holder:
+        _untag(tx, repository, holder, tag)
+    return image
 
 
 def remove_reference(tx: Transaction, repository: Repository, reference: str) -> Image:
     """As in ECR, an image goes with its digest or its last tag. Returns it as it was."""
     image = require_image(tx, repository, reference)
-    if reference in image.image_tags and len(image.image_tags) > 1:
-        _untag(tx, image, reference)
+    if reference in image.image_tags and (repository.loaded or len(image.image_tags) > 1):
+        _untag(tx, repository, image, reference)
     elif index := index_naming(tx, image):
         message = f"Requested image referenced by manifest list: [{index.digest}]"
         raise AwsError("ImageReferencedByManifestList", message)
@@ -83,8 +86,10 @@ def remove_image(tx: Transaction, repository: Repository, image: Image) -> None:
         tx.delete(gone := doomed.pop())
         parts = referrers_of(tx, repository, gone.digest)
         if repository.loaded:
-            # No lifecycle policy would ever come for what an index leaves behind here.
+            # No lifecycle policy would ever come for what an image leaves behind here.
             parts += filter(None, (find_image(tx, repository, c) for c in gone.children))
+            for id in gone.layer_ids:
+                tx.update(tx.require(Layer, id), kept_until=now())
         doomed += [part for part in parts if not part.image_tags and not index_naming(tx, part)]
 
 
@@ -126,13 +131,13 @@ def _children(tx: Transaction, repository: Repository, manifest: Manifest) -> li
     found = {c.digest: find_image(tx, repository, c.digest) for c in manifest.manifests or ()}
     missing = [digest for digest, image in found.items() if image is None]
     # A saved image often has the index of every platform, and the layers of only one.
-    if missing and not repository.loaded:
+    if missing and not (repository.loaded and any(found.values())):
         message = f"Images with digests {shown(missing)} do not exist in {described(repository)}"
         raise AwsError("ReferencedImagesNotFoundException", message)
     return [image for image in found.values() if image]
 
 
-def _free_tag(tx: Transaction, repository: Repository, tag: str) -> None:
+def _holder_to_replace(tx: Transaction, repository: Repository, tag: str) -> Image | None:
     if not TAG.fullmatch(tag):
         raise AwsError(
             "InvalidParameterException",
@@ -147,8 +152,11 @@ def _free_tag(tx: Transaction, repository: Repository, tag: str) -> None:
                 f"The image tag '{tag}' already exists in the '{repository.name}' repository and "
                 "cannot be overwritten because the tag is immutable.",
             )
-        _untag(tx, holder, tag)
+    return holder
 
 
-def _untag(tx: Transaction, image: Image, tag: str) -> None:
-    tx.update(image, image_tags=tuple(other for other in image.image_tags if other != tag))
+def _untag(tx: Transaction, repository: Repository, image: Image, tag: str) -> None:
+    """A loaded image is kept only for its names."""
+    image = tx.update(image, image_tags=tuple(other for other in image.image_tags if other != tag))
+    if repository.loaded and not image.image_tags and not index_naming(tx, image):
+        remove_image(tx, repository, image)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from marram.cloud.ecr.images import images_in, index_naming, remove_reference
 from marram.cloud.ecr.names import RegistryId
-from marram.cloud.ecr.records import Repository, Upload
+from marram.cloud.ecr.records import Repository
 from marram.cloud.ecr.repositories import find_repository, repositories_in
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
@@ -47,7 +47,4 @@ def remove_loaded(tx: Transaction, name: str) -> None:
     if name not in {image.name for image in loaded_images(tx)}:
         raise AwsError("ImageNotFoundException", f"No image {shown(name)} has been loaded.", 404)
     repository_name, _, reference = name.rpartition("@" if "@" in name else ":")
-    repository = loaded_repository(tx, repository_name)
-    remove_reference(tx, repository, reference)
-    if not images_in(tx, repository) and not tx.find(Upload, owner=repository.key):
-        tx.update(repository, deleting=True)
+    remove_reference(tx, loaded_repository(tx, repository_name), reference)
