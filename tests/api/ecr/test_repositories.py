@@ -3,7 +3,7 @@
 import os
 from urllib.parse import urlsplit
 
-from marram.cloud.ecr.names import registry_names
+from marram.cloud.ecr import names
 from tests.support.cloud import ACCOUNT, refused
 from tests.support.iam import tags
 from tests.support.registry import MANIFEST, assert_refused, digest, index, manifest
@@ -24,7 +24,7 @@ def test_a_repository_reads_back_and_belongs_to_its_region(cloud, ecr):
     assert made.items() >= (settings | {"repositoryUri": f"{host}/app"}).items()
     assert arn == f"arn:aws:ecr:eu-west-1:{ACCOUNT}:repository/app"
     assert far.describe_repositories(repositoryNames=["app"])["repositories"] == [made]
-    assert host in cloud.read(registry_names)
+    assert host in cloud.read(names.registry_names)
     far.tag_resource(resourceArn=arn, tags=tags(team="c"))
     far.untag_resource(resourceArn=arn, tagKeys=["old"])
     assert far.list_tags_for_resource(resourceArn=arn)["tags"] == tags(team="c")
@@ -32,10 +32,19 @@ def test_a_repository_reads_back_and_belongs_to_its_region(cloud, ecr):
         ecr.list_tags_for_resource(resourceArn=arn)
     with refused("RepositoryAlreadyExistsException", "'app'"):
         ecr.create_repository(**APP)
-    with refused("ValidationException", "encryptionConfiguration.encryptionType"):
+    with refused("ValidationException", "does not encrypt"):
         ecr.create_repository(
             repositoryName="kms", encryptionConfiguration={"encryptionType": "KMS"}
         )
+
+
+def test_an_account_adds_only_so_many_names_to_the_hosts_file(cloud, monkeypatch):
+    monkeypatch.setattr(names, "MAX_REGIONS", 1)
+    for region in ("eu-west-1", "eu-west-1", "us-east-1"):
+        cloud.client("ecr", region).get_authorization_token()
+    with refused("LimitExceededException", "eu-west-2"):
+        cloud.client("ecr", "eu-west-2").create_repository(**APP)
+    assert len(cloud.read(names.registry_names)) == 2
 
 
 def test_only_force_deletes_images_and_a_new_repository_inherits_nothing(ecr, registry):

@@ -11,9 +11,10 @@ from marram.cloud.ecr.images import (
     remove_reference,
     require_image,
 )
-from marram.cloud.ecr.manifests import DIGEST, MEDIA_TYPES, TAG, digest_of
+from marram.cloud.ecr.manifests import MEDIA_TYPES, TAG, digest_of
 from marram.cloud.ecr.records import Image, Repository
 from marram.cloud.ecr.repositories import described
+from marram.images.references import DIGEST
 from marram.wire.errors import AwsError, shown
 
 NOT_SCANNED = {"status": "FAILED", "description": "Marram has no vulnerability scanner."}

@@ -7,13 +7,13 @@ from marram.api.ecr.lookup import identity, invalid_parameter, on_repository
 from marram.api.operation import Call, Shape
 from marram.cloud.database import Database
 from marram.cloud.ecr.layers import keep_layer, require_layer
-from marram.cloud.ecr.manifests import DIGEST
 from marram.cloud.ecr.names import registry_name
 from marram.cloud.ecr.records import Layer, Repository
 from marram.cloud.ecr.repositories import described
 from marram.cloud.ecr.tokens import DOWNLOAD_PARAMETER, DOWNLOAD_TIME, download_purpose, issue_token
 from marram.cloud.ecr.uploads import begin_upload, open_upload, require_upload
 from marram.cloud.record import now
+from marram.images.references import DIGEST
 from marram.wire.errors import AwsError
 
 PART_BYTES = 10 * 1024 * 1024

@@ -25,6 +25,7 @@ from marram.wire.errors import AwsError
 
 MUTABILITY, FILTERS = "imageTagMutability", "imageTagMutabilityExclusionFilters"
 SCANNING = "imageScanningConfiguration"
+ENCRYPTION, DEFAULT_ENCRYPTION = "encryptionConfiguration", {"encryptionType": "AES256"}
 WITH_EXCLUSION = "_WITH_EXCLUSION"
 
 
@@ -45,11 +46,16 @@ def _describing(call: Call, request: Shape) -> Iterable[Access]:
     "CreateRepository",
     access=_creating,
     honours=["registryId", "repositoryName", "tags", MUTABILITY, FILTERS],
-    recorded=[SCANNING],
-    defaults={"encryptionConfiguration.encryptionType": "AES256"},
+    recorded=[SCANNING, f"{ENCRYPTION}.encryptionType"],
 )
 def create_repository(call: Call, request: Shape) -> Shape:
     name, registry = request["repositoryName"], registry_of(call, request)
+    if (kind := request.get(ENCRYPTION, DEFAULT_ENCRYPTION)["encryptionType"]) != "AES256":
+        raise AwsError(
+            "UnsupportedParameter",
+            f"Marram does not encrypt layers, so it refuses the encryptionType {kind}. "
+            "AWS's default, AES256, is recorded only.",
+        )
     if existing := find_repository(call.tx, registry, name):
         message = f"There is already {described(existing)}"
         raise AwsError("RepositoryAlreadyExistsException", message)
@@ -126,5 +132,5 @@ def _shape(call: Call, repository: Repository) -> Shape:
         "repositoryUri": f"{host}/{repository.name}",
         "createdAt": repository.created,
         SCANNING: {"scanOnPush": repository.scan_on_push},
-        "encryptionConfiguration": {"encryptionType": "AES256"},
+        ENCRYPTION: DEFAULT_ENCRYPTION,
     }

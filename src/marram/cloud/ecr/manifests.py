@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from marram.images.references import DIGEST
 from marram.wire.errors import AwsError, shown
 
 MAX_MANIFEST_BYTES = 256 * 1024
 MAX_REFERENCES = 1000
-DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 TAG = re.compile(r"\w[\w.-]{0,299}", re.ASCII)
 
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"

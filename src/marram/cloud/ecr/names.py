@@ -7,8 +7,11 @@ from marram.cloud.ecr.records import Registry
 from marram.cloud.iam.accounts import all_accounts
 from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
+from marram.wire.errors import AwsError
 from marram.wire.sigv4 import REGION
 
+MAX_REGIONS = 100
+"""Any name will do for a region, and each is a line of the host's /etc/hosts for good."""
 HOST = re.compile(
     rf"(?P<account>\d{{12}})\.dkr\.ecr\.(?P<region>{REGION.pattern})\.(?P<domain>.+)", re.ASCII
 )
@@ -31,8 +34,13 @@ def registry_names(tx: Transaction) -> list[str]:
 
 
 def publish_registry(tx: Transaction, account: str, region: str) -> None:
-    if not tx.get(Registry, id := f"{account}/{region}"):
-        tx.put(Registry(id=id, account=account, region=region))
+    if tx.get(Registry, id := f"{account}/{region}"):
+        return
+    is_default = region == installation_of(tx).region
+    if not is_default and len(tx.all(Registry, account=account)) >= MAX_REGIONS:
+        message = f"An account may use ECR in {MAX_REGIONS} regions, and {region} is one more."
+        raise AwsError("LimitExceededException", message)
+    tx.put(Registry(id=id, account=account, region=region))
 
 
 def registry_at(host: str, *domains: str) -> RegistryId | None:

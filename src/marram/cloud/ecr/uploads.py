@@ -11,7 +11,7 @@ from marram.blobs.folder import Blobs
 from marram.blobs.growing import Busy, DiskFull, GrowingFile, growing
 from marram.cloud.database import Database
 from marram.cloud.ecr.layers import add_layer
-from marram.cloud.ecr.records import Blob, Repository, Upload
+from marram.cloud.ecr.records import PUSH_TIME, Blob, Repository, Upload
 from marram.cloud.ecr.repositories import described
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
@@ -94,7 +94,9 @@ async def open_upload(
         await _cancel(database, upload)
         raise AwsError(
             "LimitExceededException",
-            f"The registry's disk is full: {error}. Delete images, or make room on that disk.",
+            f"The registry's disk is full: {error}. Make room on that disk, or delete images. "
+            f"Those pushed in the last {PUSH_TIME.seconds // 3600} hours free their space later, "
+            "unless their repository is deleted.",
         ) from None
 
 

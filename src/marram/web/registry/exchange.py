@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
-from marram.cloud.ecr.manifests import DIGEST
 from marram.cloud.ecr.records import Repository
 from marram.cloud.transaction import Transaction
+from marram.images.references import DIGEST
 from marram.web.http import Request
 from marram.web.registry.entrances import Entrance
 from marram.wire.errors import AwsError, shown
