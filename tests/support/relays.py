@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from tests.support.internet import ADDRESS, REGISTRY, SITE
 
-LOGIN = base64.b64encode(b"site:p@ss")
+LOGIN = base64.b64encode(rb"CORP\site:5%p@ss")
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def proxy(internet):
     """It wants a password. Has its `url`, and the `hosts` that it was asked for."""
     hosts = []
     with _serving(internet, partial(_proxy, hosts)) as address:
-        yield SimpleNamespace(url=f"http://site:p%40ss@{address}", hosts=hosts)
+        yield SimpleNamespace(url=rf"http://CORP\site:5%p@ss@{address}", hosts=hosts)
 
 
 @contextmanager

@@ -37,13 +37,22 @@ def firewall(kind):
             run(kind, "--policy", "FORWARD", "ACCEPT")
 
 
+@pytest.fixture(scope="module")
+def trusted_hub(cluster, marram, internet):
+    """Removed afterwards, since such a folder also hides the loaded images of its registry."""
+    folder = "/etc/containerd/certs.d/docker.io"
+    ids = [instance["InstanceId"] for instance in cluster.instances("blue")]
+    for id in ids:
+        trust = f"mkdir -p {folder}; cat >{folder}/ca.crt"
+        marram.in_machine(id, trust, input=internet.ca_certificate)
+    yield
+    for id in ids:
+        marram.in_machine(id, f"rm -r {folder}")
+
+
+@pytest.mark.usefixtures("trusted_hub")
 @pytest.mark.parametrize("kind", [None, "iptables-nft", "iptables-legacy", "nftables"])
 def test_kubectl_run_pulls_from_docker_hub(cluster, marram, internet, kind):
-    trust = (
-        "mkdir -p /etc/containerd/certs.d/docker.io; cat >/etc/containerd/certs.d/docker.io/ca.crt"
-    )
-    for instance in cluster.instances("blue"):
-        marram.in_machine(instance["InstanceId"], trust, input=internet.ca_certificate)
     pod = cluster.web_pods()[0]
     with firewall(kind):
         if kind and kind != "nftables":

@@ -18,13 +18,14 @@ from marram.wire.sigv4 import Credentials
 from tests.support import internet as outside
 from tests.support import relays
 from tests.support.archives import Layout, called, tar
-from tests.support.clusters import NODE_POLICIES, Cluster, public_network, service_role, tool_pod
+from tests.support.clusters import Cluster, public_network, tool_pod
 from tests.support.images import busybox_image, write_archive
 from tests.support.installation import run, until
 from tests.support.machines import Machine
 from tests.system.conftest import installation
 
-PULLING = "AmazonEC2ContainerRegistryReadOnly"
+PULLING = "arn:aws:iam::aws:policy/AmazonEC2ContainerRegistryReadOnly"
+EVERYWHERE = {"DestinationCidrBlock": "0.0.0.0/0"}
 TIMED_OUT = "28"
 
 
@@ -56,7 +57,7 @@ def site(internet, proxy, mirror):
         made.home.root.mkdir()
         (made.home.root / "site.cer").write_bytes(ssl.PEM_cert_to_DER_cert(internet.ca_certificate))
         made.home.settings_file.write_text(
-            f'proxy = "{proxy.url}"\nno_proxy = "{outside.ADDRESS}"\nextra_cas = "site.cer"\n'
+            f"proxy = '{proxy.url}'\nno_proxy = '{outside.ADDRESS}'\nextra_cas = 'site.cer'\n"
             f'[registry_mirrors]\n"quay.io" = "{mirror.url}/cache"\n'
         )
         made.marram("up")
@@ -65,40 +66,48 @@ def site(internet, proxy, mirror):
 
 @pytest.fixture(scope="module")
 def cluster(site):
-    made = QuickCluster(site, "images", public_network(site.client("ec2")))
+    """Its one node has no route out, and a role that may not pull from ECR."""
+    ec2 = site.client("ec2")
+    network = public_network(ec2)
+    ec2.delete_route(RouteTableId=network.route_table, **EVERYWHERE)
+    made = QuickCluster(site, "images", network)
+    site.client("iam").detach_role_policy(RoleName=made.node_role["RoleName"], PolicyArn=PULLING)
     until(lambda: made.describe()["status"] == "ACTIVE")
+    made.eks.create_nodegroup(
+        clusterName=made.name,
+        nodegroupName="only",
+        nodeRole=made.node_role["Arn"],
+        subnets=network.subnets[:1],
+        scalingConfig={"minSize": 1, "maxSize": 1, "desiredSize": 1},
+    )
     site.aws("eks update-kubeconfig --name images --alias images")
-    add_group(made, "public", made.node_role, made.network.subnets[0])
+    until(lambda: made.group("only")["status"] == "ACTIVE")
     until(lambda: made.kubectl("get", "serviceaccount", "default"))
     return made
 
 
-def add_group(cluster, name, role, subnet):
-    cluster.eks.create_nodegroup(
-        clusterName=cluster.name,
-        nodegroupName=name,
-        nodeRole=role["Arn"],
-        subnets=[subnet],
-        scalingConfig={"minSize": 1, "maxSize": 1, "desiredSize": 1},
-    )
-    until(lambda: cluster.group(name)["status"] == "ACTIVE")
+@pytest.fixture
+def route_out(site, cluster):
+    ec2, network = site.client("ec2"), cluster.network
+    ec2.create_route(RouteTableId=network.route_table, GatewayId=network.gateway, **EVERYWHERE)
+    yield
+    ec2.delete_route(RouteTableId=network.route_table, **EVERYWHERE)
 
 
-def start(cluster, group, *images):
+def start(cluster, *images):
     """A pod with a container of each image."""
     name = f"pod-{secrets.token_hex(4)}"
     containers = [
         {"name": f"c{n}", "image": image, "imagePullPolicy": "Always"}
         for n, image in enumerate(images)
     ]
-    selector = {"eks.amazonaws.com/nodegroup": group}
-    spec = {"restartPolicy": "Never", "nodeSelector": selector, "containers": containers}
+    spec = {"restartPolicy": "Never", "containers": containers}
     cluster.apply(manifest("v1", "Pod", name, spec=spec))
     return name
 
 
-def outputs(cluster, group, *images):
-    pod = start(cluster, group, *images)
+def outputs(cluster, *images):
+    pod = start(cluster, *images)
 
     def has_run():
         status = cluster.get("pod", pod)["status"]
@@ -109,9 +118,16 @@ def outputs(cluster, group, *images):
     return [cluster.kubectl("logs", pod, f"c{n}").strip() for n in range(len(images))]
 
 
-def events(cluster, pod):
-    found = cluster.get("events", f"--field-selector=involvedObject.name={pod}")["items"]
-    return "\n".join(event["message"] for event in found)
+def fails_to_pull(cluster, image, cause):
+    pod = start(cluster, image)
+
+    def says_why():
+        events = cluster.get("events", f"--field-selector=involvedObject.name={pod}")["items"]
+        assert cause in "\n".join(event["message"] for event in events)
+        return True
+
+    until(says_why)
+    cluster.kubectl("delete", "pod", pod, "--wait=false")
 
 
 def saying(word, name="unnamed:1"):
@@ -127,15 +143,18 @@ def with_another_platform_absent(image):
     return tar(layout.listing(called(layout.index(Layout().image("arm64"), amd64), image.name)))
 
 
+@pytest.mark.usefixtures("route_out")
 def test_other_names_go_to_their_registry_or_mirror(cluster, proxy, mirror, internet):
     internet.requests.clear()
-    assert outputs(cluster, "public", "httpd", "quay.io/team/tool") == [outside.GREETING] * 2
+    assert outputs(cluster, "httpd", "quay.io/team/tool") == [outside.GREETING] * 2
     assert "/v2/library/httpd/manifests/latest" in internet.requests
     assert "/cache/v2/team/tool/manifests/latest?ns=quay.io" in mirror.paths
     assert outside.REGISTRY in proxy.hosts
     assert outside.ADDRESS not in proxy.hosts
+    fails_to_pull(cluster, "ghcr.io/not/loaded:1", "https://ghcr.io/v2/not/loaded/manifests/1")
 
 
+@pytest.mark.usefixtures("route_out")
 def test_user_data_has_the_proxy_and_the_authority_and_still_reaches_marram(site, cluster, proxy):
     script = (
         f"#!/bin/sh\ncurl -sSf https://{outside.SITE} >/tmp/site\n"
@@ -177,46 +196,30 @@ def test_loaded_images_run_under_their_own_names(site, cluster, tmp_path):
 
     digests = {i["name"]: i["digest"] for i in json.loads(site.marram("image", "list", "--json"))}
     by_digest = f"registry.test:5000/indexed@{digests[indexed]}"
-    said = outputs(cluster, "public", "nginx:1.27", "ghcr.io/x/y:z", name, by_digest)
+    said = outputs(cluster, "nginx:1.27", "ghcr.io/x/y:z", name, by_digest)
     assert said == ["one", "two", "three", "four"]
 
     refusal = site.marram("image", "remove", "--yes", "ghcr.io/x/y:z", "absent", check=False)
     assert "docker.io/library/absent:latest" in refusal.stderr
     site.marram("image", "remove", "--yes", "ghcr.io/x/y:z")
     assert "ghcr.io" not in site.marram("image", "list")
-    pod = start(cluster, "public", "ghcr.io/x/y:z")
-    until(lambda: 'Head "https://ghcr.io/v2/x/y/manifests/z"' in events(cluster, pod))
-    cluster.kubectl("delete", "pod", pod, "--wait=false")
+    site.marram("image", "load", write_archive(source, saying("new")), "--name", "nginx:1.27")
+    assert outputs(cluster, "nginx:1.27") == ["new"]
 
 
 def test_a_node_with_no_route_out_pulls_from_ecr_once_its_role_may(site, cluster, tmp_path):
-    ec2, ecr, iam = map(site.client, ("ec2", "ecr", "iam"))
+    ecr, iam, role = site.client("ecr"), site.client("iam"), cluster.node_role["RoleName"]
     own = ecr.create_repository(repositoryName="team/app")["repository"]["repositoryUri"] + ":1"
     token = ecr.get_authorization_token()["authorizationData"][0]["authorizationToken"]
     source = write_archive(tmp_path / "app.tar", saying("pushed"))
     push = ("skopeo", "--insecure-policy", "copy", f"--dest-creds={b64decode(token).decode()}")
     until(lambda: run(*push, f"oci-archive:{source}", f"docker://{own}", env=site.environment))
     on_aws = f"{own.partition('.')[0]}.dkr.ecr.us-east-1.amazonaws.com/team/app:1"
-    site.marram("image", "load", write_archive(source, saying("loaded")), "--name", "early:1")
 
-    vpc = cluster.network.vpc
-    subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.128.0/20")["Subnet"]["SubnetId"]
-    table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
-    ec2.associate_route_table(RouteTableId=table, SubnetId=subnet)
-    role = service_role(iam, "ec2.amazonaws.com", set(NODE_POLICIES) - {PULLING})
-    add_group(cluster, "private", role, subnet)
-
-    def is_denied(text):
-        pod = start(cluster, "private", own)
-        until(lambda: text in events(cluster, pod))
-        cluster.kubectl("delete", "pod", pod, "--wait=false")
-
-    is_denied("not authorized to perform: ecr:GetAuthorizationToken")
+    fails_to_pull(cluster, own, "not authorized to perform: ecr:GetAuthorizationToken")
     login = {"Effect": "Allow", "Action": "ecr:GetAuthorizationToken", "Resource": "*"}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [login]})
-    iam.put_role_policy(RoleName=role["RoleName"], PolicyName="login", PolicyDocument=policy)
-    is_denied(": 403 ")
-    iam.attach_role_policy(
-        RoleName=role["RoleName"], PolicyArn=f"arn:aws:iam::aws:policy/{PULLING}"
-    )
-    assert outputs(cluster, "private", own, on_aws, "early:1") == ["pushed", "pushed", "loaded"]
+    iam.put_role_policy(RoleName=role, PolicyName="login", PolicyDocument=policy)
+    fails_to_pull(cluster, own, ": 403 ")
+    iam.attach_role_policy(RoleName=role, PolicyArn=PULLING)
+    assert outputs(cluster, own, on_aws) == ["pushed", "pushed"]

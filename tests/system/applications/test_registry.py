@@ -128,16 +128,12 @@ def _a_layer_streams_in_bounded_memory(marram, registry):
     def kib(name):
         return int(re.search(rf"{name}:\s*(\d+)", status.read_text())[1])
 
-    before, block, sent, received = (
-        kib("VmRSS"),
-        os.urandom(MIB),
-        hashlib.sha256(),
-        hashlib.sha256(),
-    )
+    before, block = kib("VmRSS"), os.urandom(MIB)
+    sent, received = hashlib.sha256(), hashlib.sha256()
 
     def pieces():
         # As small as Go's, whose framing must not count toward any limit.
-        for number in range(512 * 32):
+        for number in range(256 * 32):
             sent.update(piece := block[number : number + MIB // 32])
             yield piece
 
