@@ -88,8 +88,10 @@ def test_an_unfinished_push_an_index_and_a_subject_protect_images(ecr, registry,
         (rules(rule(1, "any", countType="sinceImagePulled")), "sinceImagePulled"),
         (rules(rule(1, "any", colour="red")), "colour"),
         (rules(rule(1, "tagged", tagPatternList=["*a*b*c*d*"])), "wildcards"),
+        (rules(*(rule(n, "tagged", tagPatternList=[f"{n}*"] * 60) for n in (1, 2))), "120 tag"),
         (rules(rule(1, "any") | {"action": {"type": "transition"}}), "no archive"),
     ],
+    ids=lambda value: value[:24],
 )
 def test_a_bad_policy_is_refused(text, cause):
     with pytest.raises(AwsError, match=cause):

@@ -13,6 +13,8 @@ from marram.wire.errors import AwsError, shown
 
 MAX_RULES = 50
 MAX_WILDCARDS = 4
+MAX_PATTERNS = 100
+"""In all rules together, since each may be tried on every tag whenever an image changes."""
 
 Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
 Text = Annotated[str, msgspec.Meta(min_length=1, max_length=300)]
@@ -69,6 +71,8 @@ def read_lifecycle_policy(text: str) -> tuple[Rule, ...]:
         policy = msgspec.json.decode(text, type=_Policy)
     except (msgspec.DecodeError, RecursionError) as error:
         raise _invalid(str(error)) from None
+    if (count := sum(len(rule.selection.tag_pattern_list) for rule in policy.rules)) > MAX_PATTERNS:
+        raise _invalid(f"It has {count} tag patterns, and the limit is {MAX_PATTERNS}")
     rules = sorted(policy.rules, key=lambda rule: rule.rule_priority)
     for number, rule in enumerate(rules):
         if fault := _fault(rule) or _clash(rule, rules[number + 1 :]):
