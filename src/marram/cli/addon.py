@@ -57,7 +57,7 @@ def fetch(
     chart_version
         The default is the one that Marram's values were written for.
     """
-    from marram.kube.helm import HelmError
+    from marram.kube.helm import HelmError, names_an_archive
 
     if name not in UPSTREAM:
         raise UserError(
@@ -65,10 +65,12 @@ def fetch(
             "For another chart, use `helm pull` and `marram addon register`."
         )
     settings, upstream = load_settings(), UPSTREAM[name]
-    helm, source = _helm(settings), source or upstream.repository
-    if not source.startswith(("http://", "https://", "oci://")):
-        if chart_version:
-            raise UserError(f"{source} is one chart, so --chart-version has nothing to choose.")
+    source = source or upstream.repository
+    is_local = not source.startswith(("http://", "https://", "oci://"))
+    if chart_version and (is_local or names_an_archive(source)):
+        raise UserError(f"{source} is one chart, so --chart-version has nothing to choose.")
+    helm = _helm(settings)
+    if is_local:
         archive = _local(helm, Path(source))
     else:
         try:

@@ -23,6 +23,11 @@ class HelmError(Exception):
     """In Helm's own words, where it had any."""
 
 
+def names_an_archive(url: str) -> bool:
+    """A signed URL has a query after its path."""
+    return url.partition("?")[0].endswith((".tgz", ".tar.gz"))
+
+
 @dataclass(frozen=True)
 class Helm:
     program: Path
@@ -41,7 +46,7 @@ class Helm:
         if source.startswith("oci://"):
             chart = [f"{source.rstrip('/').removesuffix(f'/{name}')}/{name}"]
         else:
-            chart = [source] if source.endswith(".tgz") else [name, f"--repo={source}"]
+            chart = [source] if names_an_archive(source) else [name, f"--repo={source}"]
         with tempfile.TemporaryDirectory() as scratch:
             self._run(
                 Path(scratch),

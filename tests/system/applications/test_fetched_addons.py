@@ -47,24 +47,48 @@ def empty(marram, ec2):
     ec2.delete_vpc(VpcId=network.vpc)
 
 
-def test_a_fetch_that_cannot_work_says_why_and_adds_nothing(marram, repository):
-    before = marram.marram("addon", "list")
+@pytest.fixture
+def fetch(marram):
+    yield partial(marram.marram, "addon", "fetch")
+    marram.marram("addon", "unregister", NAME, "v2.11.0", check=False)
+
+
+def versions(marram):
+    """Whether each is the default."""
+    (offer,) = marram.client("eks").describe_addon_versions(addonName=NAME)["addons"]
+    return {
+        each["addonVersion"]: each["compatibilities"][0]["defaultVersion"]
+        for each in offer["addonVersions"]
+    }
+
+
+def test_a_fetched_chart_is_another_version_and_not_the_default(marram, repository, fetch):
+    before = versions(marram)
+    assert f"{NAME} v2.11.0" in fetch(NAME, "--from", repository)
+    assert versions(marram) == before | {"v2.11.0": False}
+
+
+@pytest.mark.slow
+def test_a_fetch_that_cannot_work_says_why_and_adds_nothing(marram, repository, fetch):
+    before = versions(marram)
     for arguments, cause in [
         (["coredns"], "marram addon register"),
         ([NAME, "--from", f"{repository}/nowhere"], "404"),
         ([NAME, "--from", repository, "--chart-version", "9.9.9"], "9.9.9"),
+        ([NAME, "--from", f"{repository}/a.tgz", "--chart-version", "1.0.0"], "is one chart"),
         ([NAME, "--from", str(CHARTS / "greeter")], f"'greeter' is not that of {NAME}"),
         ([NAME, "--from", "missing.tgz"], "missing.tgz"),
     ]:
-        result = marram.marram("addon", "fetch", *arguments, check=False)
+        result = fetch(*arguments, check=False)
         assert result.returncode == 1
         assert cause in result.stderr
         assert "Traceback" not in result.stderr
-    assert marram.marram("addon", "list") == before
+    assert versions(marram) == before
 
 
+@pytest.mark.slow
 def test_an_addon_moves_to_the_fetched_chart_and_back_with_its_custom_resources(
-    marram, repository, empty
+    repository, fetch, empty
 ):
     addons, role = Addons(empty.eks, empty.name, until), empty.node_role["Arn"]
 
@@ -80,13 +104,8 @@ def test_an_addon_moves_to_the_fetched_chart_and_back_with_its_custom_resources(
         create = ("create", "clusterrole", "x", "--verb=get", "--resource=pods", "--dry-run=server")
         return "failed calling webhook" in empty.kubectl(*create, check=False).stderr
 
-    marram.marram("addon", "fetch", NAME, "--from", f"{repository}/{NAME}-1.11.0.tgz")
-    assert f"{NAME} v2.11.0" in marram.marram("addon", "fetch", NAME, "--from", repository)
-    (offer,) = empty.eks.describe_addon_versions(addonName=NAME)["addons"]
-    versions = offer["addonVersions"]
-    defaults = {v["addonVersion"]: v["compatibilities"][0]["defaultVersion"] for v in versions}
+    fetch(NAME, "--from", repository)
     built_in = addons.add(NAME)["addonVersion"]
-    assert defaults == {built_in: True, "v2.11.0": False}
     arn = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/web/0123456789abcdef"
     spec = {"targetGroupARN": arn, "serviceRef": {"name": "web", "port": 80}}
     empty.apply(manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "mine", spec=spec))
@@ -109,6 +128,7 @@ def test_an_addon_moves_to_the_fetched_chart_and_back_with_its_custom_resources(
     (container,) = deployment["template"]["spec"]["containers"]
     assert "AWS_CA_BUNDLE" in [each["name"] for each in container["env"]]
     assert role in empty.get("serviceaccount", NAME, SYSTEM)["metadata"]["annotations"].values()
+    fetch(NAME, "--from", f"{repository}/{NAME}-1.11.0.tgz?signed=1")
     move()
     assert held() == (secret, deployment)
 
@@ -117,4 +137,3 @@ def test_an_addon_moves_to_the_fetched_chart_and_back_with_its_custom_resources(
     assert empty.get("deployment", NAME, SYSTEM)["spec"]["selector"] != deployment["selector"]
     assert "stand-in" not in empty.kubectl("get", "secrets,validatingwebhookconfigurations", SYSTEM)
     assert empty.get("targetgroupbinding", "mine") == binding
-    marram.marram("addon", "unregister", NAME, "v2.11.0")

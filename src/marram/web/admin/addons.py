@@ -53,8 +53,13 @@ async def register_addon(context: AdminContext, request: Registration) -> dict[s
     chart, complaint = await asyncio.to_thread(_examine, helm, request)
 
     def add(tx: Transaction) -> None:
-        if present := tx.find(Chart, name=chart.name, version=chart.version):
-            _remove(tx, present, "Give the chart another version.")
+        present = tx.find(Chart, name=chart.name, version=chart.version)
+        if present and (present.archive, present.namespace) == (chart.archive, chart.namespace):
+            # A script may be run again while clusters use what it offered.
+            tx.put(msgspec.structs.replace(chart, id=present.id))
+            return
+        if present:
+            _remove(tx, present, "This chart differs from that one, and needs another version.")
         tx.put(chart)
 
     await context.database.transact(add)
