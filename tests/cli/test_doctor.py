@@ -20,7 +20,7 @@ def host(tmp_path, monkeypatch, cache):
     write("proc/self/mounts", "/dev/sda / ext4 rw 0 0\n")
     write("proc/sys/fs/inotify/max_user_instances", "1024\n")
     write("cgroup/cgroup.controllers", "cpuset cpu io memory pids\n")
-    for program in ("ip", "mkfs.ext4", "mount", "nft", "nsenter", "unshare"):
+    for program in ("fsfreeze", "ip", "mkfs.ext4", "mount", "nft", "nsenter", "unshare"):
         write(f"bin/{program}", "#!/bin/sh\n")
     os.environ["PATH"] = str(tmp_path / "bin")
     for name, folder in {"_PROC": "proc", "_CGROUPS": "cgroup", "_MODULES": "modules"}.items():
@@ -29,6 +29,7 @@ def host(tmp_path, monkeypatch, cache):
     monkeypatch.setattr(requirements, "_LOOP_CONTROL", tmp_path / "loop-control")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("platform.release", lambda: "5.10.0-33-amd64")
     return write
 
 
@@ -94,7 +95,13 @@ def test_cgroup_v1_needs_its_own_controllers(doctor, host, tmp_path):
 
 def test_a_missing_program_names_its_package(doctor, tmp_path):
     (tmp_path / "bin/ip").unlink()
-    assert "apt-get install iproute2" in doctor()["programs"]
+    (tmp_path / "bin/fsfreeze").unlink()
+    assert "apt-get install iproute2 util-linux" in doctor()["programs"]
+
+
+def test_an_old_kernel_is_an_error(doctor, monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "5.4.0-200-generic")
+    assert "Boot Linux 5.8 or later" in doctor()["kernel"]
 
 
 def test_an_empty_cache_is_an_error_only_if_it_cannot_be_filled(doctor, host, tmp_path):

@@ -20,7 +20,10 @@ _LOOP_CONTROL = Path("/dev/loop-control")
 _MODULES = Path("/lib/modules") / platform.release()
 _GIB = 1 << 30
 
+_LEAST_KERNEL = (5, 8)
+"""The first that binds a loop device and labels it in one step."""
 _PACKAGES = {
+    "fsfreeze": "util-linux",
     "ip": "iproute2",
     "mkfs.ext4": "e2fsprogs",
     "mount": "mount",
@@ -49,6 +52,7 @@ def check_host(settings: Settings) -> list[Finding]:
     return [
         _root(),
         _architecture(),
+        _kernel(),
         _programs(),
         _overlay(),
         _loop_devices(),
@@ -74,6 +78,14 @@ def _architecture() -> Finding:
         return Finding("architecture", "ok", f"This host is {machine}.")
     detail = f"This host is {machine}, and the node image is for {ARCHITECTURE} only."
     return Finding("architecture", "error", detail, f"Use an {ARCHITECTURE} host.")
+
+
+def _kernel() -> Finding:
+    release, least = platform.release(), ".".join(map(str, _LEAST_KERNEL))
+    if tuple(map(int, re.findall("[0-9]+", release)[:2])) >= _LEAST_KERNEL:
+        return Finding("kernel", "ok", f"This is Linux {release}.")
+    detail = f"This is Linux {release}, and machines' loop devices need {least}."
+    return Finding("kernel", "error", detail, f"Boot Linux {least} or later.")
 
 
 def _programs() -> Finding:
