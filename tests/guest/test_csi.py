@@ -19,6 +19,10 @@ def test_a_request_is_rounded_up_to_whole_gib(quantity, gib):
     assert gib_for(quantity) == gib
 
 
+def test_an_absurd_request_is_not_written_out():
+    assert gib_for("1e999999999") == 2**33
+
+
 @pytest.mark.parametrize(
     ("parameters", "iops"),
     [
@@ -52,8 +56,9 @@ def test_a_bad_parameter_is_named(parameters, cause):
 
 
 def test_format_settings_reach_mkfs():
-    settings = read_parameters({"fsType": "xfs", "blockSize": "2048"}, 1).format
-    assert format_command("xfs", settings | {"other": "x"})[-2:] == ["-b", "size=2048"]
+    read = read_parameters({"fsType": "XFS", "blockSize": "2048"}, 1)
+    command = format_command(read.filesystem, read.format | {"other": "x"})
+    assert [command[0], *command[-2:]] == ["mkfs.xfs", "-b", "size=2048"]
 
 
 @pytest.mark.parametrize(

@@ -334,6 +334,7 @@ def command_of(pid):
         return b""
 
 
+@pytest.mark.slow
 def test_the_controller_stands_down_while_the_upstream_one_runs(storage):
     def said(words):
         return words in storage.kubectl("logs", *CONTROLLER, "--tail=-1")

@@ -14,6 +14,7 @@ from marram.kube.objects import KubeError, Object, path_of
 from marram.wire.errors import AwsError
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+SNAPSHOTS = f"/apis/{SNAPSHOT_GROUP}/v1"
 SETBACKS = (Failure, AwsError, KubeError)
 """What a pass may meet through no fault of its own."""
 

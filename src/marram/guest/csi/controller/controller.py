@@ -8,7 +8,7 @@ import structlog
 
 from marram.guest.csi.controller import counterparts
 from marram.guest.csi.controller.attaching import attach_or_detach
-from marram.guest.csi.controller.context import SETBACKS, SNAPSHOT_GROUP, Context, is_race
+from marram.guest.csi.controller.context import SETBACKS, SNAPSHOTS, Context, is_race
 from marram.guest.csi.controller.ebs import Ebs
 from marram.guest.csi.controller.expansion import expand, refuse_attributes
 from marram.guest.csi.controller.provisioning import provision
@@ -29,7 +29,7 @@ from marram.reconcile.queue import (
     WorkQueue,
 )
 
-STORAGE, SNAPSHOTS = "/apis/storage.k8s.io/v1", f"/apis/{SNAPSHOT_GROUP}/v1"
+STORAGE = "/apis/storage.k8s.io/v1"
 
 Pass = Callable[[Context, Object], Awaitable[Outcome]]
 

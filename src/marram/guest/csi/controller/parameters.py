@@ -40,7 +40,8 @@ def read_parameters(written: Mapping[str, str], size_gib: int) -> Parameters:
         if key in _SWITCHES and value not in ("true", "false"):
             raise Failure(f"The parameter {name} must be true or false, and is {shown(value)}.")
         given[key] = value
-    filesystem = given.get(FILESYSTEM) or given.get("fstype") or formats.DEFAULT_FILESYSTEM
+    named = given.get(FILESYSTEM) or given.get("fstype", "")
+    filesystem = named.lower() or formats.DEFAULT_FILESYSTEM
     format = {name: value for name, value in given.items() if name in formats.SETTINGS}
     formats.format_command(filesystem, format)
     volume_type = given.get("type", "gp3")

@@ -35,7 +35,8 @@ async def provision(context: Context, claim: Object) -> None:
             if name not in context.volumes.objects and not is_populated_by_another(claim):
                 await _make(context, claim, name)
         elif has_finalizer(claim, UNRECORDED):
-            if await context.fresh(f"{VOLUMES}/{name}") is None:
+            was_bound = claim["spec"].get("volumeName") == name
+            if not was_bound and await context.fresh(f"{VOLUMES}/{name}") is None:
                 for volume in await _named(context, name):
                     await context.ebs.delete("delete_volume", VolumeId=volume["VolumeId"])
             await set_finalizer(context.kube, claim, UNRECORDED, present=False)
@@ -111,7 +112,8 @@ async def _zone(context: Context, claim: Object, name: str, storage_class: Objec
 
 
 async def _named(context: Context, name: str) -> list[Shape]:
-    return await context.ebs.volumes(f"tag:{tags.VOLUME_NAME}", name)
+    found = await context.ebs.volumes(f"tag:{tags.VOLUME_NAME}", name)
+    return [volume for volume in found if volume["State"] != "deleting"]
 
 
 async def _create(context: Context, request: dict[str, Any]) -> Shape:
@@ -120,11 +122,14 @@ async def _create(context: Context, request: dict[str, Any]) -> Shape:
     while True:
         token = hashlib.sha256(token.encode()).hexdigest()
         try:
-            return await context.ebs.call("create_volume", ClientToken=token, **request)
+            volume = await context.ebs.call("create_volume", ClientToken=token, **request)
         except AwsError as error:
             # That token's volume has been deleted.
             if error.code != "IdempotentParameterMismatch":
                 raise
+        else:
+            if volume["State"] != "deleting":
+                return volume
 
 
 async def _until_available(context: Context, volume: Shape) -> None:
@@ -136,7 +141,10 @@ async def _until_available(context: Context, volume: Shape) -> None:
         if state != "creating":
             report = await context.ebs.call("describe_volume_status", VolumeIds=[id])
             causes = [each["Description"] for each in report["VolumeStatuses"][0].get("Events", ())]
-            raise Failure(" ".join([f"The volume {id} is in the state {state}.", *causes]))
+            if state == "error":
+                # It would stay so after the cause has gone, and the next pass makes another.
+                await context.ebs.delete("delete_volume", VolumeId=id)
+            raise Failure(" ".join([f"The new volume is in the state {state}.", *causes]))
 
 
 def _persistent_volume(

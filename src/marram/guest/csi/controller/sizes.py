@@ -5,6 +5,8 @@ import re
 from decimal import Decimal
 
 GIB = 1024**3
+_MOST = 2**63
+"""A quantity's exponent has no limit, and writing out a large one would stall the controller."""
 
 _UNITS = {
     **{prefix: Decimal(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)},
@@ -15,4 +17,5 @@ _UNITS = {
 def gib_for(quantity: str) -> int:
     """Rounded up. The API server has checked the quantity's form."""
     number = re.sub("[A-Za-z]+$", "", quantity)
-    return math.ceil(Decimal(number) * _UNITS[quantity.removeprefix(number) or " "] / GIB)
+    unit = _UNITS[quantity.removeprefix(number) or " "]
+    return math.ceil(min(Decimal(number), _MOST) * unit / GIB)

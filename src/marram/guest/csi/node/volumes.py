@@ -49,6 +49,8 @@ async def publish(request: Any) -> None:
         idle_ext = staged and staged.filesystem != "xfs" and is_only_mount(staged)
         if idle_ext and await device.outgrew_ext():
             await unmount(source)
+            # This also takes it from pods that have a private copy of the node's mounts.
+            source.rmdir()
         await stage(request)
         target.mkdir(exist_ok=True)
     await bind(source, target, read_only=request.readonly)
