@@ -1,9 +1,13 @@
 """Volumes and snapshots, over the host's own reconcilers: real files, and no devices."""
 
+import os
+
 import pytest
 
 from marram.host import volume_files, volumes
+from marram.host.site import Site
 from marram.host.volume_files import volume_file
+from marram.linux import sparse_files
 from tests.support.cloud import refused
 from tests.support.ec2 import IMAGE, instances, make_subnet, run, run_machines, tagged, wait, where
 from tests.support.fake_host import run_volumes
@@ -182,6 +186,10 @@ def test_a_volume_grows_and_never_shrinks(ec2, host):
     file = volume_file(host.site, disk.id)
     assert file.stat().st_size == 3 << 30
 
+    os.truncate(file, 9 << 30)  # As after a growth whose sync failed.
+    disk.modify(Iops=4000)
+    assert file.stat().st_size == 9 << 30
+
     file.unlink()
     failed = disk.modify(Size=4)
     assert failed["ModificationState"] == "failed"
@@ -226,6 +234,21 @@ def test_a_snapshot_that_fails_says_why_and_leaves_no_file(ec2, host, launch):
     assert [path.stem for path in volume_files.volumes_folder(host.site).iterdir()] == [disk.id]
     with refused("IncorrectState", "error"):
         Disk(ec2, SnapshotId=snapshot["SnapshotId"])
+
+
+async def test_a_copy_gives_up_before_it_fills_the_disk(tmp_path, monkeypatch):
+    def others_fill_the_disk():
+        monkeypatch.setattr(volume_files, "RESERVE_MIB", 1 << 40)
+        return True
+
+    site, draft = Site(tmp_path, cache=None), tmp_path / "draft"
+    volume_files.require_room(site)
+    volume_file(site, "vol-1").write_bytes(b"abcdef")
+    draft.touch()
+    monkeypatch.setattr(sparse_files, "STEP_BYTES", 2)
+    with pytest.raises(OSError, match="disk is full"):
+        await volume_files.copy_data(site, "vol-1", draft, others_fill_the_disk)
+    assert draft.read_bytes() == b"abcd"
 
 
 def test_a_volume_made_before_the_host_saw_its_disk_fill_is_an_error(ec2, monkeypatch, request):

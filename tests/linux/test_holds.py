@@ -5,7 +5,7 @@ from marram.linux.holds import Hold
 
 async def test_a_hold_lapses_by_itself(tmp_path):
     held, note = tmp_path / "it's held", tmp_path / "note"
-    hold = await Hold.start(["touch", str(held)], ["mv", str(held), f"{held} no more"], 1, note)
+    hold = await Hold.start(["touch", str(held)], ["mv", str(held), f"{held} no more"], 0.05, note)
     while note.exists():
         await asyncio.sleep(0.02)
     assert [path.name for path in tmp_path.iterdir()] == ["it's held no more"]

@@ -5,8 +5,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.controllers.volumes import volume_reconcilers
 from marram.host import volumes as host_volumes
 from marram.host.site import Site
-from marram.host.volume_files import volume_file
-from marram.linux import sparse_files
+from marram.host.volume_files import copy_data
 from marram.reconcile.queue import SETTLED
 
 
@@ -46,7 +45,7 @@ class FakeVolumeDriver:
     async def snapshot(self, id, plug, target):
         if self.fault:
             raise self.fault
-        await sparse_files.copy(volume_file(self.site, plug.volume_id), target)
+        await copy_data(self.site, plug.volume_id, target)
 
 
 def run_volumes(cloud, folder):

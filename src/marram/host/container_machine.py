@@ -14,7 +14,6 @@ from marram.host.machines import Boot, Plug
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command
 from marram.host.site import Site
-from marram.host.volume_files import volume_file
 from marram.linux.disks import ensure_disk
 from marram.linux.oci import Disk, Spec
 
@@ -31,7 +30,7 @@ class ContainerDriver:
         self._blobs = blobs
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._volumes = ContainerVolumes(site, sandboxes)
-        self._snapshots = ContainerSnapshots(self._volumes, self._turns)
+        self._snapshots = ContainerSnapshots(site, sandboxes, self._turns)
 
     async def running(self, id: str) -> str | None:
         return await self._sandboxes.generation(id)
@@ -70,8 +69,7 @@ class ContainerDriver:
             return await asyncio.to_thread(self._volumes.unplug, id, plug, force)
 
     async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
-        source = volume_file(self._site, plug.volume_id)
-        await self._snapshots.take(id, plug.volume_id, source, target)
+        await self._snapshots.take(id, plug.volume_id, target)
 
     def _prepare(self, boot: Boot) -> Spec:
         instance = boot.instance

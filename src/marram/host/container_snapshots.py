@@ -14,9 +14,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from marram.host.container_volumes import ContainerVolumes
-from marram.linux import sparse_files
-from marram.linux.commands import CommandFailed, run
+from marram.host.sandboxes import Sandboxes
+from marram.host.site import Site
+from marram.host.volume_files import copy_data, volume_file
+from marram.linux.commands import run
 from marram.linux.holds import Hold
 from marram.linux.loop_devices import LoopDevice
 from marram.linux.mounts import mounted_folder
@@ -36,20 +37,23 @@ class Use:
 
 
 class ContainerSnapshots:
-    def __init__(self, volumes: ContainerVolumes, turns: defaultdict[str, asyncio.Lock]) -> None:
-        self._volumes = volumes
+    def __init__(
+        self, site: Site, sandboxes: Sandboxes, turns: defaultdict[str, asyncio.Lock]
+    ) -> None:
+        self._site = site
+        self._sandboxes = sandboxes
         self._turns = turns
         self._holding: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._holds: dict[str, Hold] = {}
 
-    async def take(self, id: str, volume_id: str, source: Path, target: Path) -> None:
+    async def take(self, id: str, volume_id: str, target: Path) -> None:
         """An idle volume is copied with no hold, however long that takes."""
-        if await self._copy(id, volume_id, source, target):
+        if await self._copy(id, volume_id, target):
             return
         for _ in range(HELD_ATTEMPTS):
             async with self._held(id, volume_id):
                 lapses = time.monotonic() + HOLD_SECONDS - 1
-                if await self._copy(id, volume_id, source, target):
+                if await self._copy(id, volume_id, target):
                     return
             if time.monotonic() > lapses:
                 break
@@ -59,7 +63,7 @@ class ContainerSnapshots:
         )
 
     async def let_go(self, id: str) -> None:
-        """A process that is held cannot die. Call this in the machine's turn."""
+        """For a machine that is about to stop, in its turn."""
         if hold := self._holds.pop(id, None):
             await hold.end()
         self._holding.pop(id, None)
@@ -68,16 +72,18 @@ class ContainerSnapshots:
     async def mend(self, id: str) -> None:
         """Ends a hold whose shell was killed together with the service. Also in its turn."""
         if id not in self._holds:
-            for note in self._volumes.folder(id).glob("*.held"):
-                await asyncio.to_thread(self._resume, id, note)
+            for note in self._sandboxes.folder(id).glob("*.held"):
+                await asyncio.to_thread(self._sandboxes.runc.thaw, id, note.stem)
+                note.unlink(missing_ok=True)
 
-    async def _copy(self, id: str, volume_id: str, source: Path, target: Path) -> bool:
+    async def _copy(self, id: str, volume_id: str, target: Path) -> bool:
         async with self._turns[id]:
             await self.mend(id)
             device = await asyncio.to_thread(self._flushed, id, volume_id)
+        source = volume_file(self._site, volume_id)
         before = _history(device, source)
-        return before is not None and await sparse_files.copy(
-            source, target, lambda: _history(device, source) == before
+        return before is not None and await copy_data(
+            self._site, volume_id, target, lambda: _history(device, source) == before
         )
 
     @asynccontextmanager
@@ -94,16 +100,16 @@ class ContainerSnapshots:
         """Freezes the volume's file system. With none, any process may write, so all are paused."""
         if (use := await asyncio.to_thread(self._use_of, id, volume_id)) is None:
             return None
-        note = self._volumes.folder(id) / f"{volume_id}.held"
+        note = self._sandboxes.folder(id) / f"{volume_id}.held"
         with mounted_folder(use.pid, use.device.device_number) as folder:
             if folder is None:
-                pause, resume = (self._volumes.runc.command(v, id) for v in ("pause", "resume"))
+                pause, resume = (self._sandboxes.runc.command(v, id) for v in ("pause", "resume"))
                 return await Hold.start(pause, resume, HOLD_SECONDS, note)
             freeze, thaw = (["fsfreeze", flag, f"/proc/self/fd/{folder}"] for flag in ("-f", "-u"))
             return await Hold.start(freeze, thaw, HOLD_SECONDS, note, [folder])
 
     def _use_of(self, id: str, volume_id: str) -> Use | None:
-        runc = self._volumes.runc
+        runc = self._sandboxes.runc
         loops, running = runc.loops(id), runc.find(id)
         device = loops.find(volume_id) if loops else None
         return Use(running.pid, device) if running and device else None
@@ -120,16 +126,6 @@ class ContainerSnapshots:
         while use.device.is_being_written and time.monotonic() < deadline:
             time.sleep(0.01)
         return use.device
-
-    def _resume(self, id: str, note: Path) -> None:
-        if use := self._use_of(id, note.stem):
-            with suppress(CommandFailed):
-                run(*self._volumes.runc.command("resume", id))
-            with mounted_folder(use.pid, use.device.device_number) as folder:
-                if folder is not None:
-                    with suppress(CommandFailed):
-                        run("fsfreeze", "-u", f"/proc/{os.getpid()}/fd/{folder}")
-        note.unlink(missing_ok=True)
 
 
 def _history(device: LoopDevice | None, file: Path) -> tuple[int, int] | None:

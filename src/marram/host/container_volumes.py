@@ -19,7 +19,6 @@ from marram.host.volume_files import volume_file
 from marram.linux.loop_devices import CONTROL
 from marram.linux.loop_ranges import LoopRange
 from marram.linux.oci import Spec
-from marram.linux.runc import Runc
 
 LINKS = "/dev/disk/by-id"
 LOSETUP = "/usr/local/sbin/losetup"
@@ -30,16 +29,9 @@ class ContainerVolumes:
         self._site = site
         self._sandboxes = sandboxes
 
-    @property
-    def runc(self) -> Runc:
-        return Runc(self._site.runc, self._site.state / "runc", self._site.scope)
-
-    def folder(self, id: str) -> Path:
-        return self._sandboxes.folder(id)
-
     def equip(self, id: str, spec: Spec, plugs: Sequence[Plug]) -> Spec:
         """For a machine that is about to boot, so that its user data finds its volumes."""
-        loops = self.runc.claim_loops(id)
+        loops = self._sandboxes.runc.claim_loops(id)
         shutil.rmtree(self._links(id), ignore_errors=True)
         self._links(id).mkdir(0o755)
         nodes = {f"/dev/{plug.device}": self._connect(id, loops, plug) for plug in plugs}
@@ -51,9 +43,9 @@ class ContainerVolumes:
         )
 
     def plug(self, id: str, plug: Plug) -> None:
-        if (running := self.runc.find(id)) is None:
+        if (running := self._sandboxes.runc.find(id)) is None:
             return
-        if (loops := self.runc.loops(id)) is None:
+        if (loops := self._sandboxes.runc.loops(id)) is None:
             raise OSError(f"{id} was started by an older Marram, and takes volumes after a reboot.")
         number = self._connect(id, loops, plug).stat().st_rdev
         with _dev_of(running.pid) as dev:
@@ -64,11 +56,11 @@ class ContainerVolumes:
             os.mknod(plug.device, stat.S_IFBLK | 0o660, number, dir_fd=dev)
 
     def unplug(self, id: str, plug: Plug, force: bool) -> bool:
-        loops = self.runc.loops(id)
+        loops = self._sandboxes.runc.loops(id)
         if loops and not loops.unbind(plug.volume_id, force=force):
             return False
         self._link(id, plug).unlink(missing_ok=True)
-        if running := self.runc.find(id):
+        if running := self._sandboxes.runc.find(id):
             with suppress(FileNotFoundError), _dev_of(running.pid) as dev:
                 os.unlink(plug.device, dir_fd=dev)
         return True
@@ -84,7 +76,7 @@ class ContainerVolumes:
         return device.node
 
     def _links(self, id: str) -> Path:
-        return self.folder(id) / "by-id"
+        return self._sandboxes.folder(id) / "by-id"
 
     def _link(self, id: str, plug: Plug) -> Path:
         serial = plug.volume_id.replace("-", "")
@@ -92,7 +84,7 @@ class ContainerVolumes:
 
     def _losetup(self, id: str, loops: LoopRange) -> Path:
         own = (loops.label("guest"), str(loops.for_guest.start), str(loops.for_guest.stop))
-        path = self.folder(id) / "losetup"
+        path = self._sandboxes.folder(id) / "losetup"
         path.write_text(
             f'#!/bin/sh\nexec python3 -I -m marram.guest.losetup {shlex.join(own)} "$@"\n'
         )

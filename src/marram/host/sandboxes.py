@@ -32,13 +32,13 @@ class Sandboxes:
 
     async def generation(self, id: str) -> str | None:
         """That of the running sandbox, if any. Its exit wakes the reconciler that first asks."""
-        if id not in self._running and (found := await asyncio.to_thread(self._runc.find, id)):
+        if id not in self._running and (found := await asyncio.to_thread(self.runc.find, id)):
             with suppress(ProcessLookupError):
                 self._watch(id, Process(found.pid), found.generation)
         return self._running[id][1] if id in self._running else None
 
     async def start(self, id: str, spec: Spec) -> None:
-        await asyncio.to_thread(self._runc.start, id, self.folder(id), spec)
+        await asyncio.to_thread(self.runc.start, id, self.folder(id), spec)
         if await self.generation(id) is None:
             raise OSError("The sandbox exited as soon as it had started.")
 
@@ -48,8 +48,9 @@ class Sandboxes:
             return
         if await self.generation(id) is not None:
             process, _ = self._running[id]
+            await asyncio.to_thread(self.runc.thaw, id)
             await process.end(grace_seconds)
-        await asyncio.to_thread(self._runc.delete, id)
+        await asyncio.to_thread(self.runc.delete, id)
 
     async def remove(self, id: str) -> None:
         await self.stop(id, grace_seconds=0)
@@ -57,7 +58,7 @@ class Sandboxes:
             await asyncio.to_thread(shutil.rmtree, self.folder(id))
 
     @property
-    def _runc(self) -> Runc:
+    def runc(self) -> Runc:
         return Runc(self._site.runc, self._site.state / "runc", self._site.scope)
 
     def _watch(self, id: str, process: Process, generation: str) -> None:

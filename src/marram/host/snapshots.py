@@ -10,7 +10,7 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.host.machines import Driver, granted_plug
 from marram.host.site import Site
-from marram.host.volume_files import require_room, volume_file
+from marram.host.volume_files import copy_data, volume_file
 from marram.linux import sparse_files
 from marram.linux.commands import CommandFailed
 from marram.reconcile.queue import SETTLED, Outcome
@@ -55,14 +55,13 @@ class Snapshots:
         return SETTLED
 
     async def _copy(self, snapshot: Snapshot, volume: Volume) -> None:
-        source, file = (volume_file(self._site, each.id) for each in (volume, snapshot))
-        require_room(self._site, sparse_files.stored_bytes(source))
+        file = volume_file(self._site, snapshot.id)
         plug = granted_plug(self._database.read(), volume)
         async with sparse_files.new_file(file, snapshot.size_gib << 30) as draft:
             if plug and volume.instance_id:
                 await self._driver.snapshot(volume.instance_id, plug, draft)
             else:
-                await sparse_files.copy(source, draft)
+                await copy_data(self._site, volume.id, draft)
 
     async def _report(self, snapshot: Snapshot, **changes: Any) -> None:
         await self._database.transact(

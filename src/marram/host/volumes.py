@@ -18,7 +18,7 @@ from marram.cloud.transaction import Transaction
 from marram.host.machines import Driver, granted_plug
 from marram.host.site import Site
 from marram.host.snapshots import Snapshots
-from marram.host.volume_files import require_room, shortage, volume_file
+from marram.host.volume_files import copy_data, require_room, shortage, volume_file
 from marram.linux import sparse_files
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -91,12 +91,11 @@ class Volumes:
 
     async def _make(self, volume: Volume) -> None:
         file = volume_file(self._site, volume.id)
-        source = volume_file(self._site, volume.snapshot_id) if volume.snapshot_id else None
         try:
-            require_room(self._site, sparse_files.stored_bytes(source) if source else 0)
+            require_room(self._site)
             async with sparse_files.new_file(file, volume.settings.size_gib << 30) as draft:
-                if source:
-                    await sparse_files.copy(source, draft)
+                if volume.snapshot_id:
+                    await copy_data(self._site, volume.snapshot_id, draft)
         except OSError as error:
             await self._report(volume, state="error", problem=f"It could not be made. {error}")
         else:
@@ -106,7 +105,7 @@ class Volumes:
         assert volume.modification
         file, failure = volume_file(self._site, volume.id), None
         try:
-            await asyncio.to_thread(sparse_files.resize, file, volume.settings.size_gib << 30)
+            await asyncio.to_thread(sparse_files.grow, file, volume.settings.size_gib << 30)
         except OSError as error:
             failure = f"The host cannot give it {volume.settings.size_gib} GiB: {error.strerror}."
         if volume.attachment and (plug := granted_plug(self._database.read(), volume)):

@@ -31,7 +31,7 @@ class Hold:
         cls,
         take: Sequence[str],
         let_go: Sequence[str],
-        seconds: int,
+        seconds: float,
         note: Path,
         descriptors: Sequence[int] = (),
     ) -> "Hold":

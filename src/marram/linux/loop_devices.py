@@ -24,7 +24,7 @@ _INFO = struct.Struct("24xQ20xI64s112x")
 """The offset, the flags and the name of a `loop_info64`."""
 _SECTOR_BYTES = 512
 _PAST_ANY_FILE = 1 << 62
-_LOST_A_RACE = (errno.EBUSY, errno.ENOENT, errno.ENXIO)
+_LOST_A_RACE = (errno.EBUSY, errno.ENODEV, errno.ENOENT, errno.ENXIO)
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ class LoopDevice:
     def label(self) -> str | None:
         if self.backing_file:
             with _unless_raced(), self._opened() as device:
-                info = fcntl.ioctl(device, _GET_STATUS, bytes(_INFO.size))
-                name: bytes = _INFO.unpack(info)[2]
-                return name.rstrip(b"\0").decode(errors="replace")
+                return _status(device)[1]
         return None
 
     @property
@@ -77,11 +75,8 @@ class LoopDevice:
         # The kernel goes without it where it must.
         info = _INFO.pack(0, _DIRECT_IO, label.encode())
         config = struct.pack("II", file, _SECTOR_BYTES) + info + bytes(64)
-        with _unless_raced():
-            with suppress(FileExistsError):
-                os.mknod(self.node, stat.S_IFBLK | 0o600, self.device_number)
-            with self._opened(os.O_RDWR) as device:
-                fcntl.ioctl(device, _CONFIGURE, config)
+        with _unless_raced(), self._opened(os.O_RDWR) as device:
+            fcntl.ioctl(device, _CONFIGURE, config)
             return True
         return False
 
@@ -94,14 +89,14 @@ class LoopDevice:
             os.fsync(device)
 
     def unbind(self, label: str) -> bool:
-        """Whether it is gone. One that is mounted or open is left as it was."""
+        """Whether that binding is gone. One that is mounted or open is left as it was."""
         # Only the kernel knows whether ours is the last descriptor, so let it decide at the close.
         with _unless_raced(), self._opened(os.O_EXCL) as device:
-            _change_flag(device, autoclear=True)
-        if self.label == label:
+            _set_autoclear(device, label, _AUTOCLEAR)
+        if self.backing_file:
             with _unless_raced(), self._opened() as device:
-                _change_flag(device, autoclear=False)
-                return False
+                if _set_autoclear(device, label, 0):
+                    return False
         self.remove()
         return True
 
@@ -128,6 +123,9 @@ class LoopDevice:
 
     @contextmanager
     def _opened(self, flags: int = os.O_RDONLY) -> Iterator[int]:
+        # In a container, /dev lacks those that were made elsewhere, and they must not seem gone.
+        with suppress(FileExistsError):
+            os.mknod(self.node, stat.S_IFBLK | 0o600, self.device_number)
         device = os.open(self.node, flags)
         try:
             yield device
@@ -148,9 +146,18 @@ def bind_first_free(numbers: Iterable[int], path: Path, label: str) -> LoopDevic
     raise OSError("Every loop device that is set aside for this is in use.")
 
 
-def _change_flag(device: int, *, autoclear: bool) -> None:
+def _status(device: int) -> tuple[int, str]:
+    """Its offset and its label."""
     offset, _, name = _INFO.unpack(fcntl.ioctl(device, _GET_STATUS, bytes(_INFO.size)))
-    fcntl.ioctl(device, _SET_STATUS, _INFO.pack(offset, _AUTOCLEAR if autoclear else 0, name))
+    return offset, name.rstrip(b"\0").decode(errors="replace")
+
+
+def _set_autoclear(device: int, label: str, flag: int) -> bool:
+    """Whether it still has that label. Its number may have passed to another owner."""
+    offset, found = _status(device)
+    if found == label:
+        fcntl.ioctl(device, _SET_STATUS, _INFO.pack(offset, flag, label.encode()))
+    return found == label
 
 
 @contextmanager

@@ -60,9 +60,13 @@ class LoopRange:
     def label(self, name: str) -> str:
         return f"{self.owner} {name}"
 
+    def bound(self, name: str | None = None) -> list[LoopDevice]:
+        """The host's devices of that name, or all of them."""
+        devices = (each for each in map(LoopDevice, self.for_host) if each.backing_file)
+        return [each for each in devices if name is None or each.label == self.label(name)]
+
     def find(self, name: str) -> LoopDevice | None:
-        devices = map(LoopDevice, self.for_host)
-        return next((device for device in devices if device.label == self.label(name)), None)
+        return next(iter(self.bound(name)), None)
 
     def bind(self, name: str, file: Path) -> LoopDevice:
         self._tidy()

@@ -1,5 +1,6 @@
 """Reaches a file system that is mounted in another process's mount namespace."""
 
+import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
+_THAW = 0xC0045878
 
 
 @contextmanager
@@ -18,6 +20,12 @@ def mounted_folder(pid: int, device_number: int) -> Iterator[int | None]:
     finally:
         if folder is not None:
             os.close(folder)
+
+
+def thaw(pid: int, device_number: int) -> None:
+    with mounted_folder(pid, device_number) as folder:
+        if folder is not None:
+            fcntl.ioctl(folder, _THAW)
 
 
 def _open_mounted(pid: int, device_number: int) -> int | None:

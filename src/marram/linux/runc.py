@@ -3,12 +3,14 @@
 import json
 import shlex
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from marram.linux.commands import TIMEOUT_SECONDS, CommandFailed, environment, run
 from marram.linux.disks import MOUNT_OPTIONS
 from marram.linux.loop_ranges import LoopRange
+from marram.linux.mounts import thaw
 from marram.linux.oci import DISK_MOUNT, GENERATION, Spec, oci_config
 
 
@@ -56,6 +58,17 @@ class Runc:
         if state["status"] not in ("running", "paused"):
             return None
         return Running(state["pid"], state["annotations"][GENERATION])
+
+    def thaw(self, name: str, volume: str | None = None) -> None:
+        """Ends a pause, and a freeze of one volume or of all. A process that is held cannot die."""
+        loops = self.loops(name)
+        if loops and (devices := loops.bound(volume)) and (running := self.find(name)):
+            # Each fails if there is nothing to end, or if the sandbox has just exited.
+            with suppress(CommandFailed):
+                run(*self.command("resume", name))
+            for device in devices:
+                with suppress(OSError):
+                    thaw(running.pid, device.device_number)
 
     def delete(self, name: str) -> None:
         """Kill what is left of it, and remove its cgroups and its loop devices."""

@@ -21,7 +21,7 @@ async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
     try:
         draft.touch(0o600)
         yield draft
-        await asyncio.to_thread(resize, draft, size)
+        await asyncio.to_thread(grow, draft, size)
         draft.replace(path)
         for folder in (path.parent, path.parent.parent):
             await asyncio.to_thread(_sync, folder)
@@ -29,8 +29,9 @@ async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
         await asyncio.to_thread(draft.unlink, missing_ok=True)
 
 
-def resize(path: Path, size: int) -> None:
-    os.truncate(path, size)
+def grow(path: Path, size: int) -> None:
+    """Never shrinks: a growth that was reported as failed may have happened, and been used."""
+    os.truncate(path, max(size, path.stat().st_size))
     _sync(path)
 
 
@@ -42,16 +43,15 @@ def erase(path: Path) -> None:
             each.unlink()
 
 
-async def copy(source: Path, target: Path, unchanged: Callable[[], bool] = lambda: True) -> bool:
-    """Whether it got to the end with `unchanged` still true. The caller sets the copy's size.
+async def copy(source: Path, target: Path, goes_on: Callable[[], bool]) -> bool:
+    """Into an empty file, whose size the caller sets. Whether `goes_on` held after every step.
 
     Where the file system can share blocks between files, the kernel does that instead.
     """
     position: int | None = 0
-    await asyncio.to_thread(os.truncate, target, 0)
     while position is not None:
         position = await asyncio.to_thread(_copy_some, source, target, position)
-        if not unchanged():
+        if not goes_on():
             return False
     return True
 

@@ -41,7 +41,7 @@ def mounted(image, folder):
     try:
         yield folder
     finally:
-        run("umount", folder)
+        run("umount", "--lazy", folder)
 
 
 def leave_free(folder, mib):
@@ -64,7 +64,8 @@ def test_an_fsync_survives_a_power_cut_and_a_full_disk_is_refused(new_installati
             ec2 = marram.client("ec2")
             machine = Machine(marram, default_network(ec2))
             disk = Disk(ec2, Size=1).attach(machine.id)
-            machine.sh(f"mkfs.ext4 -q {DEVICE}; {MOUNT}")
+            # Otherwise it writes in the background, and the image would change while it is copied.
+            machine.sh(f"mkfs.ext4 -q -E assume_storage_prezeroed=1 {DEVICE}; {MOUNT}")
             before = flushes(folder)
             machine.sh("cd '/my data'; echo promised >note; sync note .")
             assert flushes(folder) > before
@@ -149,6 +150,10 @@ def test_a_kill_in_the_middle_of_a_snapshot_leaves_no_guest_frozen(new_installat
     lower, upper = counts(machine, "/restored/counts")
     assert lower - upper in (0, 1)
 
+    # A writer that waits for a thaw cannot be killed, and nor can a paused one on cgroup v1.
+    machine.sh(f"fsfreeze -f '/my data'; touch '{COUNTS}' >/dev/null 2>&1 &")
+    until(lambda: machine.sh("cat /proc/[0-9]*/stat", check=False).stdout.count("(touch) D"))
+    run(marram.site.runc, "--root", marram.home.state / "runc", "pause", machine.id)
     marram.marram("down")
     assert loop_devices(disk.id, restored.id, marram.site.scope) == []
     marram.marram("up")
