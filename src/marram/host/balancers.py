@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface
-from marram.cloud.elb.observed import BalancerStatus, TargetHealth
-from marram.cloud.elb.records import LoadBalancer, Target
+from marram.cloud.elb.observed import BalancerStatus
+from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.transaction import Transaction
 from marram.host import balancer_network as wiring
 from marram.host.balancer_channel import Channel
+from marram.host.balancer_health import note_health
 from marram.host.balancer_plan import BalancerPlan, plan_balancer
 from marram.host.networks import Networks
 from marram.host.restarts import Restarts
@@ -26,7 +27,6 @@ GENERATION = "1"
 """Raise it when a sandbox that runs could no longer follow this host's orders."""
 CPU_WEIGHT = 2
 ANSWER_SECONDS = 60
-WRITES_AT_ONCE = 100
 
 
 @dataclass
@@ -95,8 +95,7 @@ class Balancers:
         if balancer.type == "network":
             await self._forward(id, plan, ports, report["health"])
         await self._note(id, active=report["running"], problem=report["problem"])
-        while await self._database.transact(lambda tx: _note_health(tx, id, report["health"])):
-            continue
+        await note_health(self._database, id, report["health"])
         if report["problem"]:
             return Outcome(f"another try. {report['problem']}")
         return SETTLED if report["running"] else Outcome("HAProxy to start")
@@ -167,8 +166,7 @@ class Balancers:
             for interface_id in status.interface_ids:
                 await self._networks.unplug(balancer.vpc_id, interface_id)
             self._site.namespace(_name(id)).delete()
-            while await self._database.transact(lambda tx: _note_health(tx, id, {})):
-                continue
+            await note_health(self._database, id, {})
             await self._database.transact(lambda tx: tx.delete(status))
 
     def _forget(self, id: str) -> None:
@@ -186,19 +184,3 @@ class Balancers:
 
 def _name(id: str) -> str:
     return f"elb-{id}"
-
-
-def _note_health(tx: Transaction, balancer_id: str, health: Mapping[str, Health]) -> bool:
-    """Returns whether there is more to write, since a transaction is bounded."""
-    for known in tx.all(TargetHealth, load_balancer_id=balancer_id):
-        if known.id not in health:
-            tx.delete(known)
-        if len(tx.writes) >= WRITES_AT_ONCE:
-            return True
-    for id, seen in health.items():
-        if (target := tx.get(Target, id)) and not target.deleting:
-            new = TargetHealth(id=id, owner=target.key, load_balancer_id=balancer_id, **seen)
-            tx.update(tx.get(TargetHealth, id) or new, load_balancer_id=balancer_id, **seen)
-        if len(tx.writes) >= WRITES_AT_ONCE:
-            return True
-    return False
