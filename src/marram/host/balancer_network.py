@@ -32,9 +32,21 @@ SYSCTLS = {
 class Forwarding:
     table: str
     idle_seconds: int
-    targets: frozenset[Translation]
-    cut_if_removed: frozenset[Translation]
+    flows: frozenset[Translation]
+    """Where UDP may go. A flow has no end of its own, and would stay with a dead target."""
     cut_now: frozenset[Translation]
+    cut_if_removed: Mapping[Translation, tuple[str, str]]
+    """With the ids of the pool and the server."""
+    pools: Mapping[str, frozenset[str]]
+    """The ids of each one's servers."""
+
+    def cut_since(self, previous: "Forwarding | None") -> set[Translation]:
+        """The connections of a whole pool that no listener leads to any more are left to end."""
+        return set(self.cut_now) | {
+            translation
+            for translation, (pool, id) in (previous.cut_if_removed if previous else {}).items()
+            if pool in self.pools and id not in self.pools[pool]
+        }
 
 
 def prepare_namespace(namespace: Namespace) -> None:
@@ -69,32 +81,45 @@ def route_by_source(namespace: Namespace, ports: Sequence[Port]) -> None:
 def plan_forwarding(
     plan: BalancerPlan, ports: Sequence[Port], health: Mapping[str, Health]
 ) -> Forwarding:
-    rules, targets, cut_if_removed, cut_now = [], set(), set(), set()
+    pools = plan.orders["pools"]
+    rules, addresses = [], set()
+    flows: set[Translation] = set()
+    cut_now: set[Translation] = set()
+    cut_if_removed: dict[Translation, tuple[str, str]] = {}
     for passage in plan.passages:
-        pool, udp = plan.orders["pools"][passage.pool], passage.protocol == "udp"
+        pool = pools[passage.pool]
         ends = {
             id: (passage.protocol, passage.port, s["address"], s["port"])
             for id, s in pool["servers"].items()
         }
-        targets.update(ends.values())
-        # A flow of UDP has no end of its own, and would stay with a dead target for ever.
-        if udp or pool["cuts_removed"]:
-            cut_if_removed.update(ends.values())
-        if udp or pool["cuts_unhealthy"]:
-            cut_now.update(ends[id] for id in shunned(pool, health))
+        unhealthy = {ends[id] for id in shunned(pool, health)}
+        if passage.protocol == "udp":
+            flows |= set(ends.values()) - unhealthy
+        else:
+            if pool["cuts_unhealthy"]:
+                cut_now |= unhealthy
+            if pool["cuts_removed"]:
+                cut_if_removed |= {end: (passage.pool, id) for id, end in ends.items()}
         if servers := [pool["servers"][id] for id in serving(pool, health)]:
             rules.append(_translation(passage, servers))
+            addresses |= {server["address"] for server in servers}
     return Forwarding(
-        table="\n".join(_chains(ports, rules, {address for _, _, address, _ in targets})),
-        idle_seconds=max((passage.idle_seconds for passage in plan.passages), default=350),
-        targets=frozenset(targets),
-        cut_if_removed=frozenset(cut_if_removed),
+        table="\n".join(_chains(ports, rules, addresses)),
+        idle_seconds=plan.idle_seconds,
+        flows=frozenset(flows),
         cut_now=frozenset(cut_now),
+        cut_if_removed=cut_if_removed,
+        pools={name: frozenset(pool["servers"]) for name, pool in pools.items()},
     )
 
 
 def forward(namespace: Namespace, forwarding: Forwarding, previous: Forwarding | None) -> None:
-    removed = previous.cut_if_removed - forwarding.targets if previous else frozenset()
+    cut = forwarding.cut_since(previous)
+
+    def is_doomed(translation: Translation) -> bool:
+        udp = translation[0] == "udp"
+        return translation not in forwarding.flows if udp else translation in cut
+
     with namespace.entered():
         network.replace_table("marram", forwarding.table)
         network.set_sysctls(
@@ -105,8 +130,8 @@ def forward(namespace: Namespace, forwarding: Forwarding, previous: Forwarding |
                 "netfilter/nf_conntrack_tcp_timeout_established": forwarding.idle_seconds,
             }
         )
-        if doomed := removed | forwarding.cut_now:
-            forget_translations(doomed)
+        if cut or previous is None or previous.flows - forwarding.flows:
+            forget_translations(is_doomed)
 
 
 def _way_out(port: Port) -> str:
@@ -134,6 +159,8 @@ def _chains(ports: Sequence[Port], translations: list[str], targets: set[str]) -
         f"ct state new ip saddr != {network.nft_set(port.address for port in ports)} "
         f"ct mark set {OWN_TABLE}",
     )
+    # A flow that had no target would be remembered so, for as long as its client kept sending.
+    yield chain("input", "type filter hook input priority filter", "meta l4proto udp drop")
     yield chain("arriving", "type nat hook prerouting priority dstnat", *translations)
     # A target that is its own client would answer itself, and not through here.
     loops = network.nft_set(f"{address} . {address}" for address in sorted(targets))

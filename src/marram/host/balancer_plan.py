@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from marram.cloud.acm.certificates import Certificate
-from marram.cloud.elb.records import Listener, LoadBalancer, TargetGroup
+from marram.cloud.elb.records import Listener, ListenerAttributes, LoadBalancer, TargetGroup
 from marram.cloud.elb.routing import groups_of, listeners_of, rules_of, targets_in_use
 from marram.cloud.transaction import Transaction
 from marram.host.balancer_listeners import http_listener, preamble, tcp_listener
@@ -20,13 +20,14 @@ class Passage:
     port: int
     pool: str
     sticky: bool
-    idle_seconds: int
 
 
 @dataclass(frozen=True)
 class BalancerPlan:
     orders: Orders
     passages: tuple[Passage, ...]
+    idle_seconds: int
+    """The longest that any TCP connection may be silent."""
 
 
 def plan_balancer(tx: Transaction, balancer: LoadBalancer) -> BalancerPlan:
@@ -44,21 +45,21 @@ def plan_balancer(tx: Transaction, balancer: LoadBalancer) -> BalancerPlan:
             continue
         group = tx.require(TargetGroup, rules[-1].target_group_ids[0])
         passed = _passed_protocols(listener, group)
-        idle = listener.attributes.tcp_idle_timeout_seconds
-        passages += (
-            Passage(p, listener.port, group.id, group.attributes.sticky, idle) for p in passed
-        )
+        passages += (Passage(p, listener.port, group.id, group.attributes.sticky) for p in passed)
         if listener.protocol != "UDP" and "tcp" not in passed:
             sections.append(tcp_listener(listener, group.id, certificates, files))
             ports.append(listener.port)
-    # Each listener's own limit holds on the client's side.
-    idle = max((each.attributes.tcp_idle_timeout_seconds for each in listeners), default=0)
+    # In HAProxy, each listener's own limit holds on the client's side.
+    idle = max(
+        (each.attributes.tcp_idle_timeout_seconds for each in listeners if each.protocol != "UDP"),
+        default=ListenerAttributes().tcp_idle_timeout_seconds,
+    )
     pools = {
         group.id: pool_of(group, targets_in_use(tx, balancer, group), idle, files)
         for group in groups_of(tx, balancer)
     }
     orders = Orders(configuration="\n".join(sections), ports=ports, files=dict(files), pools=pools)
-    return BalancerPlan(orders, tuple(passages))
+    return BalancerPlan(orders, tuple(passages), idle)
 
 
 def _passed_protocols(listener: Listener, group: TargetGroup) -> list[str]:

@@ -15,7 +15,7 @@ ORIGINAL, REPLY = 1, 2
 ADDRESSES, PORTS = 1, 2
 SOURCE, DESTINATION = 1, 2
 PROTOCOL, SOURCE_PORT, DESTINATION_PORT = 1, 2, 3
-PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
+PROTOCOLS: dict[int, str] = {socket.IPPROTO_TCP: "tcp", socket.IPPROTO_UDP: "udp"}
 NESTED = 0x8000
 
 MESSAGE = struct.Struct("IHHII")
@@ -39,18 +39,16 @@ def forget_connections(cidrs: Collection[str]) -> None:
     _forget(touches)
 
 
-def forget_translations(translations: Collection[Translation]) -> None:
-    packed = {
-        (bytes([PROTOCOLS[protocol]]), asked.to_bytes(2), socket.inet_aton(to), port.to_bytes(2))
-        for protocol, asked, to, port in translations
-    }
-
+def forget_translations(is_doomed: Callable[[Translation], bool]) -> None:
     def is_one(connection: Attributes) -> bool:
         question, answer = (_attributes(connection[side]) for side in (ORIGINAL, REPLY))
         asked, answering = _attributes(question[PORTS]), _attributes(answer[PORTS])
         target = _attributes(answer[ADDRESSES])[SOURCE]
-        found = asked[PROTOCOL], asked.get(DESTINATION_PORT), target, answering.get(SOURCE_PORT)
-        return found in packed and target != _attributes(question[ADDRESSES])[DESTINATION]
+        protocol = PROTOCOLS.get(asked[PROTOCOL][0])
+        if protocol is None or target == _attributes(question[ADDRESSES])[DESTINATION]:
+            return False
+        port, target_port = map(int.from_bytes, (asked[DESTINATION_PORT], answering[SOURCE_PORT]))
+        return is_doomed((protocol, port, socket.inet_ntoa(target), target_port))
 
     _forget(is_one)
 

@@ -1,6 +1,7 @@
 """Real connections and datagrams through a network load balancer, to plain instances."""
 
 import json
+import select
 import socket
 from contextlib import closing
 
@@ -16,10 +17,15 @@ from tests.support.balancers import (
     eventually,
     forward,
     new_farm,
+    pairs,
     untrusting,
 )
+from tests.support.clusters import where
 from tests.support.installation import until
 from tests.support.machines import CURL
+
+DELAY = "deregistration_delay.timeout_seconds"
+TERMINATE = "deregistration_delay.connection_termination.enabled"
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +36,7 @@ def farm(marram):
 
 @pytest.fixture(scope="module")
 def balancer(farm):
-    """In two zones, of which the targets are in the second."""
-    mappings = [{"SubnetId": id} for id in reversed(farm.network.subnets)]
-    return Balancer(farm, Type="network", SubnetMappings=mappings)
+    return Balancer(farm, Type="network")
 
 
 def listen(farm, balancer, port, protocol="TCP", machines=None, **options):
@@ -71,8 +75,32 @@ def test_instances_see_the_clients_address_over_tcp_and_udp(farm, balancer):
         assert sample(connect, "target") == set(farm.names)
 
 
+def test_it_answers_in_a_zone_that_it_does_not_reach_targets_from(farm, balancer):
+    listener, _ = listen(farm, balancer, 1008, "TCP_UDP")
+    named = where("description", f"ELB *{balancer.id}") + where(
+        "subnet-id", farm.network.subnets[1]
+    )
+    (second,) = farm.ec2.describe_network_interfaces(Filters=named)["NetworkInterfaces"]
+    listener.address = second["Association"]["PublicIp"], 1008
+    for connect in (listener.connect, lambda: datagrams(listener)):
+        assert sample(connect, "own") == {True}
+
+
+def test_a_flow_that_never_pauses_finds_its_first_target_and_then_the_next(farm, balancer):
+    group = Group(farm, [], "UDP", target.LINES, attributes={DELAY: 0})
+    listener = Listener(balancer, 1009, forward(group), "UDP")
+    with datagrams(listener) as flow:
+        flow.settimeout(0.2)
+        with pytest.raises(OSError):
+            say(flow)
+        for machine in farm.machines:
+            group.register(machine)
+            eventually(lambda machine=machine: farm.names[say(flow)["target"]] == machine)
+            group.deregister(machine)
+
+
 def test_addresses_see_the_balancers_until_asked_and_no_connection_drops(farm, balancer):
-    listener, group = listen(farm, balancer, 1000, TargetType="ip")
+    listener, group = listen(farm, balancer, 1000, TargetType="ip", attributes={TERMINATE: "true"})
     with closing(listener.connect()) as proxied:
         assert say(proxied)["client"].startswith("10.0.")
         group.set({"preserve_client_ip.enabled": "true"})
@@ -135,10 +163,7 @@ def test_packets_follow_health_and_an_unhealthy_targets_connections_end(farm, ba
 @pytest.mark.parametrize(("port", "terminate"), [(1006, "false"), (1007, "true")])
 def test_a_drained_targets_connections_end_only_if_asked(farm, balancer, port, terminate):
     going, staying = farm.machines
-    attributes = {
-        "deregistration_delay.timeout_seconds": 0,
-        "deregistration_delay.connection_termination.enabled": terminate,
-    }
+    attributes = {DELAY: 0, TERMINATE: terminate}
     listener, group = listen(farm, balancer, port, machines=[going], attributes=attributes)
     with listener.connect() as connection:
         say(connection)
@@ -163,3 +188,25 @@ def test_one_with_no_group_lets_all_in_and_the_targets_groups_judge_the_client(f
     until(lambda: client.reaches(inner.name))
     assert json.loads(client.sh(f"{CURL} -m30 {inner.name}"))["client"] == client.address
     assert json.loads(server.sh(f"{CURL} -m30 {inner.name}"))["client"] != server.address
+
+
+@pytest.mark.slow
+def test_a_silent_connection_ends_at_its_listeners_timeout(farm, balancer):
+    hasty, brief = Balancer(farm, Type="network"), []
+    for port, kind in ((1, "instance"), (2, "ip")):
+        group = Group(farm, [], "TCP", target.LINES, TargetType=kind)
+        brief.append(listener := Listener(hasty, port, forward(group), "TCP"))
+        minute = pairs({"tcp.idle_timeout.seconds": 60})
+        farm.elb.modify_listener_attributes(ListenerArn=listener.arn, Attributes=minute)
+        group.register(*farm.machines)
+        group.wait("healthy", *farm.machines)
+    patient, _ = listen(farm, balancer, 1010)
+    with patient.connect() as kept, brief[0].connect() as passed, brief[1].connect() as proxied:
+        for connection in (kept, passed, proxied):
+            say(connection)
+        proxied.settimeout(60 + SECONDS)
+        assert proxied.recv(1) == b""
+        assert not select.select([passed], [], [], 1)[0], "the kernel forgets without a word"
+        with pytest.raises(ConnectionError):
+            say(passed)
+        assert say(kept)
