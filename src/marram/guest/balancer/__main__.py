@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 from contextlib import suppress
 
 from marram.guest.balancer.haproxy import HAProxy
@@ -58,4 +59,7 @@ class Balancer:
             self._host.write(json.dumps(self._report).encode() + b"\n")
 
 
+# Each check holds a socket, and a thousand targets may be silent at once.
+_, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 asyncio.run(Balancer().run())
