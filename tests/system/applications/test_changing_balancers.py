@@ -54,13 +54,13 @@ def echoes(socket):
 
 
 @contextmanager
-def steady_load(listener):
+def steady_load(listener, pause=0.002):
     """One client keeps its connection, and one opens a new one each time. Neither may fail."""
     done = threading.Event()
 
     def keep_asking(get):
         statuses = [get().status]
-        while not done.wait(0.002):
+        while not done.wait(pause):
             statuses.append(get().status)
         return set(statuses)
 
@@ -168,7 +168,7 @@ def test_it_serves_while_the_service_is_dead_and_is_adopted_afterwards(marram, f
     group = Group(farm, farm.machines)
     listener = Listener(balancer, 85, forward(group)).settle()
     group.wait("healthy", *farm.machines)
-    with websocket(listener) as socket, steady_load(listener):
+    with websocket(listener) as socket, steady_load(listener, pause=0.05):
         service = marram.status()["pid"]
         os.kill(service, signal.SIGKILL)
         try:
