@@ -20,14 +20,14 @@ from marram.linux.balancing import FOLDER
 
 MAX_HEADER_BYTES = 64 * 1024
 ADDED_HEADER_BYTES = 8 * 1024
-RANDOM_HEX = "%[rand,hex,bytes(8),lower]"
-TRACE = f"1-%[date,hex,bytes(8),lower]-{RANDOM_HEX * 3}"
 
 
 def preamble(attributes: BalancerAttributes) -> str:
     overall = section(
         "global",
         "close-spread-time infinite",
+        # For `normalize-uri`.
+        "expose-experimental-directives",
         "fd-hard-limit 131072",
         f"tune.bufsize {MAX_HEADER_BYTES + ADDED_HEADER_BYTES}",
         f"tune.maxrewrite {ADDED_HEADER_BYTES}",
@@ -135,10 +135,12 @@ def _request_headers(listener: Listener, attributes: BalancerAttributes) -> Iter
         yield "http-request del-header X-Forwarded-For"
     yield f"http-request set-header X-Forwarded-Proto {listener.protocol.lower()}"
     yield f"http-request set-header X-Forwarded-Port {listener.port}"
+    # `rand` has 32 bits of state, so more draws would add only cost.
+    trace = f"1-%[date,hex,bytes(8),lower]-{listener.id}%[rand,hex,bytes(8),lower]"
     yield "acl traced req.fhdr(x-amzn-trace-id) -m sub Root="
-    traced = rf"'^(?:Self=[^;]*;)?(.*)' 'Self={TRACE};\1' if traced"
+    traced = rf"'^(?:Self=[^;]*;)?(.*)' 'Self={trace};\1' if traced"
     yield f"http-request replace-header X-Amzn-Trace-Id {traced}"
-    yield f"http-request set-header X-Amzn-Trace-Id Root={TRACE} if !traced"
+    yield f"http-request set-header X-Amzn-Trace-Id Root={trace} if !traced"
     if not attributes.preserve_host_header:
         if listener.port in (80, 443):
             yield r"http-request replace-header Host '^(.*):\d+$' '\1'"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from ipaddress import ip_network
 from string import punctuation
 from urllib.parse import quote
 
@@ -19,9 +20,23 @@ from marram.host.balancer_text import Files, exactly, literal, matches, wildcard
 GROUP_COOKIES = ("AWSALBTG", "AWSALBTGCORS")
 DEFAULT_STICKY_SECONDS = 3600
 
+# As on AWS, `/a/../%62` meets the rule for `/b`, and its target gets it as it was sent.
+_NORMALIZE_URI = (
+    "acl unusual var(txn.sent) -m found",
+    "http-request set-var(txn.sent) pathq if { pathq -m sub % /. }",
+    # Given a condition, HAProxy 3.0 would take this one for another normalizer.
+    "http-request normalize-uri percent-decode-unreserved",
+    "http-request normalize-uri path-strip-dot if unusual",
+    "http-request normalize-uri path-strip-dotdot full if unusual",
+)
+_RESTORE_URI = ("http-request set-pathq %[var(txn.sent)] if unusual",)
+
 
 def rule_lines(listener: Listener, rules: list[Rule], files: Files) -> Iterator[str]:
+    fields = {condition.field for rule in rules for condition in rule.conditions}
+    reads_uri = bool(fields & {"path-pattern", "query-string"})
     yield "acl routed var(txn.pool) -m found"
+    yield from _NORMALIZE_URI if reads_uri else ()
     for rule in rules:
         holds = "if !routed"
         for number, condition in enumerate(rule.conditions):
@@ -35,6 +50,7 @@ def rule_lines(listener: Listener, rules: list[Rule], files: Files) -> Iterator[
                 yield from _redirect(rule.action, listener, holds)
             case FixedResponse():
                 yield _fixed_response(rule.action, files, holds)
+    yield from _RESTORE_URI if reads_uri else ()
     if any(isinstance(rule.action, Forward) and rule.action.sticky for rule in rules):
         sticky = "if { var(txn.sticky_seconds) -m found }"
         yield from set_cookies(GROUP_COOKIES, "%[be_name]", "%[var(txn.sticky_seconds)]", sticky)
@@ -60,7 +76,9 @@ def _tests(condition: Condition) -> Iterator[str]:
             case "http-header":
                 yield header_test("req", condition.header or "", wildcards(value, r"[^\r]") + r"\r")
             case "source-ip":
-                yield f"src {value}"
+                # No client has IPv6, but HAProxy would find an IPv4 one in `::/0`.
+                block = ip_network(value, strict=False)
+                yield f"src {block}" if block.version == 4 else "always_false"
 
 
 def header_test(side: str, name: str, start: str) -> str:

@@ -61,7 +61,7 @@ def test_rules_come_back_as_they_were_given(scene, elb):
         header(SYNTAX),
         condition("http-request-method", "HttpRequestMethodConfig", "GET"),
         condition("query-string", "QueryStringConfig", {"Key": "k", "Value": "*"}, {"Value": "v"}),
-        condition("source-ip", "SourceIpConfig", "10.0.0.0/8"),
+        condition("source-ip", "SourceIpConfig", "10.1.2.3/8"),
     ]
     config = {"StatusCode": "503", "ContentType": "text/html", "MessageBody": f"<é>\n{SYNTAX}"}
     actions = [{"Type": "fixed-response", "FixedResponseConfig": config, "Order": 1}]

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections import Counter
 from contextlib import closing
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 from grpclib.client import Channel, StreamStreamMethod
@@ -80,9 +80,10 @@ def test_one_made_with_subnet_mappings_alone_serves_in_every_zone(farm, balancer
 
 
 def test_haproxy_has_no_privilege(marram, balancer, web):
-    for pid in marram.processes(f"elb-{balancer.id}"):
-        status = run("cat", f"/proc/{pid}/status", check=False).stdout
-        assert not re.search(r"Uid:\s+0\s|CapBnd:\s+0*[^0\s]", status)
+    paths = (f"/proc/{pid}/status" for pid in marram.processes(f"elb-{balancer.id}"))
+    statuses = run("cat", *paths, check=False, input="").stdout
+    assert "haproxy" in statuses
+    assert not re.search(r"Uid:\s+0\s|CapBnd:\s+0*[^0\s]", statuses)
 
 
 def test_a_target_learns_of_the_client(web):
@@ -93,6 +94,7 @@ def test_a_target_learns_of_the_client(web):
     assert (plain["x-forwarded-proto"], plain["x-forwarded-port"]) == ("http", "80")
     assert plain["host"] == "example.com"
     assert re.fullmatch(r"Root=1-[0-9a-f]{8}-[0-9a-f]{24}", plain["x-amzn-trace-id"])
+    assert web.seen()["headers"]["x-amzn-trace-id"] != plain["x-amzn-trace-id"]
 
     given = ["X-Forwarded-For: 1.1.1.1, 2.2.2.2", "X-Forwarded-Proto: x", "X-Amzn-Trace-Id: Root=7"]
     relayed = web.seen(headers=[*given, "Large: " + "x" * 16_000])["headers"]
@@ -159,6 +161,8 @@ def test_weights_in_forward_config_are_honoured_and_a_client_can_keep_its_group(
     # Six standard deviations.
     assert 346 < shares[one] < 454
     assert listener.targets(path="/second") == {two}
+    unusual = "/a/../s%65cond?%7e=/./%2f"
+    assert [listener.seen(unusual)[field] for field in ("target", "path")] == [two, unusual]
     response = listener.get("/sticky")
     assert "Max-Age=100" in response.headers["Set-Cookie"]
     for cookie in cookies(response):
@@ -199,7 +203,12 @@ def test_the_algorithm_and_a_slow_start_decide_the_shares(farm, balancer):
     slow = Group(farm, farm.machines[:1], attributes={"slow_start.duration_seconds": 900})
     listener = Listener(balancer, next(ports), forward(fewest))
     listener.rule(forward(slow), path_is("/slow"))
-    fewest.wait("healthy", *farm.machines)
+    random = Group(farm, farm.machines)
+    random.set({"load_balancing.algorithm.type": "weighted_random"})
+    listener.rule(forward(random), path_is("/random"))
+    for group in (fewest, random):
+        group.wait("healthy", *farm.machines)
+    slow.wait("healthy", farm.machines[0])
     with closing(listener.settle().connect()) as busy:
         busy.sendall(b"GET /never HTTP/1.1\r\nHost: a\r\n\r\n")
         until(lambda: len(listener.targets(10)) == 1)
@@ -208,6 +217,10 @@ def test_the_algorithm_and_a_slow_start_decide_the_shares(farm, balancer):
     slow.wait("healthy", *farm.machines)
     shares = Counter(farm.names[listener.seen("/slow")["target"]] for _ in range(40))
     assert shares[farm.machines[1]] < 10
+
+    draws = [listener.seen("/random")["target"] for _ in range(40)]
+    assert set(draws) == set(farm.names)
+    assert any(one == following for one, following in pairwise(draws)), "they take turns"
 
 
 def test_no_target_is_a_503_and_a_closed_port_a_502(farm, balancer):

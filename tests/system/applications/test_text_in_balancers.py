@@ -132,12 +132,12 @@ def test_a_header_is_matched_and_set_as_text(values):
 @given(texts(without="\r\né\t #"))
 def test_a_path_and_a_query_are_matched_as_text(values):
     values = list(dict.fromkeys(value.replace("?", "") for value in values))
-    paths = [matched(Condition(field="path-pattern", values=(f"/{v}",))) for v in values]
+    paths = [matched(Condition(field="path-pattern", values=(f"/-{v}",))) for v in values]
     pairs = [(QueryPair(key=value, value=value),) for value in values]
     with serving(paths + [matched(Condition(field="query-string", pairs=p)) for p in pairs]) as get:
         for n, value in enumerate(values):
             other = values[n - 1]
-            assert [get(n, f"/{each}").status for each in (value, other)] == [200, 404]
+            assert [get(n, f"/-{each}").status for each in (value, other)] == [200, 404]
             queries = (f"/?x=1&{value}={each}" for each in (value, other))
             assert [get(len(values) + n, query).status for query in queries] == [200, 404]
 
@@ -169,3 +169,17 @@ def test_a_long_path_does_not_exhaust_the_matcher():
     with serving([matched(Condition(field="path-pattern", values=("/*a*a*a*a*b*",)))]) as get:
         assert get(0, "/" + "a" * 15_000).status == 404
         assert get(0, "/" + "a" * 15_000 + "b").status == 200
+
+
+def test_no_spelling_of_a_path_gets_round_its_rule():
+    with serving([matched(Condition(field="path-pattern", values=("/admin/*",)))]) as get:
+        same = ("/%61dmin/", "/./admin/x?y", "/a/../admin/", "/a/%2e%2E/admin/", "/../admin/%")
+        others = ("/admin/../a", "/admin%2Fa", "/a?/../admin/", "/%2561dmin/", "//admin/%")
+        assert [get(0, path).status for path in same] == [200] * len(same)
+        assert [get(0, path).status for path in others] == [404] * len(others)
+
+
+def test_a_source_is_matched_in_its_own_version_of_ip():
+    blocks = ("127.1.2.3/8", "::/0")
+    with serving([matched(Condition(field="source-ip", values=(b,))) for b in blocks]) as get:
+        assert [get(0).status, get(1).status] == [200, 404]

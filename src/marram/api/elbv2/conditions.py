@@ -95,11 +95,13 @@ def _pair(shape: Shape) -> QueryPair:
 
 
 def _block(text: str) -> str:
+    """As it was given, or Terraform and controllers would set it again and again."""
     try:
-        return str(ip_network(text, strict=False))
+        ip_network(text, strict=False)
     except ValueError:
         message = f"The source-ip value {shown(text)} must be a CIDR block."
         raise AwsError("ValidationError", message) from None
+    return text
 
 
 def _header_name(config: Shape) -> str:

@@ -82,6 +82,7 @@ class LoadBalancer(Record, frozen=True, kw_only=True):
     dns_name: str
     """In lower case."""
     attachments: tuple[Attachment, ...]
+    """The oldest first. Its name leads there, and it reaches targets from there."""
     group_ids: tuple[str, ...]
     """Also on its interfaces. A network load balancer may have none, and then nothing filters."""
     attributes: BalancerAttributes = BalancerAttributes()
@@ -158,7 +159,7 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True):
 
     `*` and `?` are wildcards in hosts, paths, headers and queries, and in a query a backslash makes
     one literal. Only paths and methods are compared with case. A source is a CIDR block of either
-    IP version.
+    IP version, as it was given, so perhaps with a host's bits set.
     """
 
     field: Literal[
