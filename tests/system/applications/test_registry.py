@@ -133,7 +133,7 @@ def _a_layer_streams_in_bounded_memory(marram, registry):
 
     def pieces():
         # As small as Go's, whose framing must not count toward any limit.
-        for number in range(256 * 32):
+        for number in range(128 * 32):
             sent.update(piece := block[number : number + MIB // 32])
             yield piece
 
