@@ -5,6 +5,8 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
+NAMED_BLOCKERS = 8
+
 
 def collector(database: Database) -> Reconciler:
     return Reconciler(
@@ -24,6 +26,8 @@ def _collect(tx: Transaction, key: str) -> Outcome:
             return SETTLED
         record = tx.update(record, deleting=True)
     if blockers := tx.dependants(record):
-        return Outcome("the removal of " + ", ".join(blocker.key for blocker in blockers))
+        names = ", ".join(blocker.key for blocker in blockers[:NAMED_BLOCKERS])
+        more = " and more" if blockers[NAMED_BLOCKERS:] else ""
+        return Outcome(f"the removal of {names}{more}")
     tx.delete(record)
     return SETTLED
