@@ -16,10 +16,10 @@ COUNTER = """
 import itertools, os, struct, sys
 file = os.open(sys.argv[1], os.O_RDWR | os.O_DSYNC)
 for count in itertools.count(1):
-    for place in (0, 96 << 20):
+    for place in (0, 32 << 20):
         os.pwrite(file, struct.pack("Q", count), place)
 """
-COUNTS = "for at in 0 $((96 << 20)); do od -An -tu8 -j $at -N 8 {}; done"
+COUNTS = "for at in 0 $((32 << 20)); do od -An -tu8 -j $at -N 8 {}; done"
 
 
 def soon(condition, seconds=120):
@@ -116,7 +116,7 @@ def default_network(ec2):
 @contextmanager
 def counting(machine, path):
     start = f"python3 -c '{COUNTER}' '{path}' >/dev/null 2>&1 & echo $!"
-    pid = machine.sh(f"dd if=/dev/zero of='{path}' bs=1M count=97 conv=fsync; {start}").strip()
+    pid = machine.sh(f"dd if=/dev/zero of='{path}' bs=1M count=33 conv=fsync; {start}").strip()
     until(lambda: counts(machine, path)[1] > 0)
     yield
     machine.sh(f"kill {pid}; while [ -e /proc/{pid} ]; do sleep 0.02; done")

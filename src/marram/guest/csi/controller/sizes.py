@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 
 GIB = 1024**3
-_MOST = 2**63
+_MOST = Decimal(2**63)
 """A quantity's exponent has no limit, and writing out a large one would stall the controller."""
 
 _UNITS = {
