@@ -1,4 +1,4 @@
-"""The controller's reconcilers against the real API under IAM, with a cluster that is a dict."""
+"""The controller's reconcilers against the real API, with a cluster that is a dict."""
 
 import asyncio
 import copy
@@ -15,9 +15,10 @@ from marram.guest.ingress.settings import Settings
 from marram.guest.ingress.view import View
 from marram.kube.events import Events
 from marram.kube.objects import key_of, manifest, path_of
-from tests.support.clusters import public_network
+from tests.support.clusters import public_network, where
 from tests.support.iam import new_user
-from tests.support.ingress import POLICY, PUBLIC_TAG, service
+from tests.support.ingress import PUBLIC_TAG, service
+from tests.support.installation import until
 
 
 class Killed(BaseException):
@@ -89,17 +90,15 @@ class WatchedAws(Aws):
 class World:
     def __init__(self, cloud, statements):
         self.ec2, self.elb = cloud.client("ec2"), cloud.client("elbv2")
+        clients = {"ec2": self.ec2, "elbv2": self.elb}
         self.network = public_network(self.ec2)
         self.ec2.create_tags(Resources=self.network.subnets, Tags=[PUBLIC_TAG])
-        user = new_user(cloud.client("iam"))
-        made = cloud.client("iam").create_policy(PolicyName="own", PolicyDocument=statements)
-        cloud.client("iam").attach_user_policy(
-            UserName=user["UserName"], PolicyArn=made["Policy"]["Arn"]
-        )
-        services = ("acm", "ec2", "elbv2")
-        self.aws = WatchedAws(
-            {s: cloud.client(s, credentials=user, validate=False) for s in services}
-        )
+        if statements:
+            user = new_user(iam := cloud.client("iam"))
+            made = iam.create_policy(PolicyName="own", PolicyDocument=statements)["Policy"]
+            iam.attach_user_policy(UserName=user["UserName"], PolicyArn=made["Arn"])
+            clients = {s: cloud.client(s, credentials=user) for s in ("acm", *clients)}
+        self.aws = WatchedAws(clients)
         self.kube = Kube()
         self.kube.put(service())
         spec = {"controller": "ingress.k8s.aws/alb"}
@@ -108,7 +107,7 @@ class World:
 
     def restart(self):
         settings, kube = Settings("main", self.network.vpc), self.kube
-        context = Context(self.aws, kube, kube.view, Events(kube, "test"), settings)
+        self.context = context = Context(self.aws, kube, kube.view, Events(kube, "test"), settings)
         self.stacks, self.bindings = stacks.Stacks(context), Bindings(context)
         asyncio.run(self.stacks.checkpoints.load())
 
@@ -137,6 +136,17 @@ class World:
                 writes += self.aws.writes
                 self.restart()
 
+    def settle(self, run=None):
+        """Until nothing is left to delete. The collector frees a security group in its own time."""
+        until(lambda: not (run or self.reconcile)() and not self.leftovers())
+
+    def leftovers(self):
+        tagged = where("tag-key", "elbv2.k8s.aws/cluster")
+        groups = self.ec2.describe_security_groups(Filters=tagged)["SecurityGroups"]
+        objects = [*self.kube.view["Ingress"], *self.kube.view["TargetGroupBinding"]]
+        targets = self.elb.describe_target_groups()["TargetGroups"]
+        return self.balancers() + targets + groups + objects + list(self.kube.checkpoints)
+
     def warnings(self, name):
         about = [e for e in self.kube.events if e["involvedObject"]["name"] == name]
         return " ".join(event["message"] for event in about if event["type"] == "Warning")
@@ -155,7 +165,7 @@ class World:
 
 @pytest.fixture
 def world(cloud, monkeypatch, request):
-    """No host runs here, so nothing waits for one. Its parameter is the controller's policy."""
+    """No host runs here, so nothing waits for one. A parameter is the controller's IAM policy."""
     monkeypatch.setattr(stacks, "ACTIVATION_LOOKS", 0)
     monkeypatch.setattr(deploy_targets, "FILLING_LOOKS", 0)
-    return World(cloud, getattr(request, "param", POLICY))
+    return World(cloud, getattr(request, "param", None))

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from marram.guest.ingress.actions import fixed_response
+from marram.guest.ingress.claims import DEFAULT_CLASS, claim_of
 from marram.guest.ingress.lookups import with_certificates
 from marram.guest.ingress.merge import merge
 from marram.guest.ingress.model import Member
@@ -24,6 +25,8 @@ SETTINGS = Settings("main", "vpc-1")
 HTTP = {"name": "http", "port": 80, "targetPort": 8080, "nodePort": 30080}
 SERVICES = {"shop/web": service("web", HTTP), "shop/api": service("api")}
 BOTH_PORTS = {"listen-ports": '[{"HTTP": 80}, {"HTTPS": 443}]', "certificate-arn": "arn:a"}
+MANY_PORTS = json.dumps([{"HTTP": 1 + n} for n in range(51)])
+MANY_RANGES = ",".join(f"10.0.{n // 256}.{n % 256}/32" for n in range(501))
 
 
 def member(object, params=None, services=SERVICES, warnings=None):
@@ -173,13 +176,60 @@ def test_values_as_people_type_them(name, neat, typed):
         ("load-balancer-name", "x" * 33, "up to 32"),
         ("conditions.web", '[{"field": "source-ip"}]', "needs SourceIpConfig"),
         ("conditions.web", '[{"feild": "source-ip"}]', "unknown field `feild`"),
-        ("auth-type", "oidc", "not served without it"),
-        ("mutual-authentication", '[{"port": 443, "mode": "verify"}]', "not served without it"),
+        ("mutual-authentication", '[{"mode": "verify"}]', "missing required field `port`"),
+        pytest.param("listen-ports", MANY_PORTS, "more than 50 ports", id="ports"),
+        pytest.param("inbound-cidrs", MANY_RANGES, "more than 500 ranges", id="ranges"),
     ],
 )
 def test_a_bad_value_names_its_cause(name, value, cause):
     with pytest.raises(Problem, match=re.escape(cause)):
         site({name: value})
+
+
+def test_an_object_has_a_limit_of_paths_ports_and_warnings():
+    with pytest.raises(Problem, match="more than 100 paths"):
+        member(ingress("site", *[route("/")] * 101))
+    with pytest.raises(Problem, match="more than 50 ports"):
+        network(*({"port": 1 + n} for n in range(51)))
+    site({f"n{n}": "1" for n in range(99)}, warnings=(warnings := []))
+    assert len(warnings) == 20
+
+
+def test_what_wants_authentication_is_closed_and_no_other_rule_serves_it():
+    admin = ingress("admin", route("/admin"), annotations={"auth-type": "oidc"})
+    (listener,) = group(admin, ingress("rest", route("/"))).listeners
+    assert patterns(listener) == [["/admin", "/admin/*"], ["/*"]]
+    assert listener.rules[0].action == fixed_response("503", "Authentication is not supported")
+    member(admin, warnings=(warnings := []))
+    assert "auth-type 'oidc'" in warnings[0]
+
+    modes = '[{"port": 80, "mode": "off"}, {"port": 443, "mode": "verify", "trustStore": "t"}]'
+    plain, secure = group(
+        ingress("a", route("/a"), annotations=BOTH_PORTS),
+        ingress("b", route("/b"), annotations=BOTH_PORTS | {"mutual-authentication": modes}),
+    ).listeners
+    assert (len(plain.rules), secure.rules) == (2, [])
+    assert secure.default["FixedResponseConfig"]["StatusCode"] == "503"
+
+
+def test_ranges_beside_named_security_groups_are_a_warning():
+    site({"security-groups": "sg-1", "inbound-cidrs": "10.0.0.0/8"}, warnings=(warnings := []))
+    said, ranges = {"security-groups": "sg-1"}, ["10.0.0.0/8"]
+    object = service("web", HTTP, annotations=said, loadBalancerSourceRanges=ranges)
+    plan_service(object, SETTINGS, warnings)
+    assert ["source ranges have no effect" in each for each in warnings] == [True, True]
+
+
+def test_an_ingress_from_before_the_default_class_is_served():
+    spec, older = {"controller": "ingress.k8s.aws/alb"}, ingress("site", route("/"))
+    del older["spec"]["ingressClassName"]
+    alb = {"metadata": {"creationTimestamp": "1"}, "spec": spec}
+    view = {"IngressClass": {"alb": alb}}
+    assert claim_of(older, view) is None
+    alb["metadata"]["annotations"] = {DEFAULT_CLASS: "true"}
+    assert claim_of(older, view).stack == Stack(INGRESS, "shop/site")
+    older["metadata"]["annotations"]["kubernetes.io/ingress.class"] = "nginx"
+    assert claim_of(older, view) is None
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

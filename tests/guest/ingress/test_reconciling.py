@@ -1,26 +1,20 @@
 """What the controller writes to AWS, and what it leaves alone."""
 
+import asyncio
 import json
 
 import pytest
 
 from marram.guest.ingress.admission import patch_for
+from marram.guest.ingress.names import INGRESS, Stack
+from marram.guest.ingress.node_access import NodeAccess
 from marram.kube.objects import manifest
 from tests.support.certificates import made
-from tests.support.clusters import where
-from tests.support.ingress import POLICY, PUBLIC_TAG, ingress, route, service
+from tests.support.ingress import ALB, POLICY, PUBLIC_TAG, annotated, ingress, route, service
 from tests.support.installation import until
 from tests.support.upstream import load_balancer_controller_policy
 
 SHARED = {"group.name": "shop"}
-
-
-def leftovers(world):
-    tagged = where("tag-key", "elbv2.k8s.aws/cluster")
-    groups = world.ec2.describe_security_groups(Filters=tagged)["SecurityGroups"]
-    objects = [*world.kube.view["Ingress"], *world.kube.view["TargetGroupBinding"]]
-    targets = world.elb.describe_target_groups()["TargetGroups"]
-    return world.balancers() + targets + groups + objects + list(world.kube.checkpoints)
 
 
 @pytest.mark.parametrize(
@@ -60,9 +54,10 @@ def test_every_change_is_allowed_and_an_unchanged_pass_writes_nothing(world, clo
     assert world.reconcile() == []
     assert not world.warnings("site")
     world.kube.drop(site)
-    until(lambda: not world.reconcile() and not leftovers(world))
+    world.settle()
 
 
+@pytest.mark.parametrize("world", [POLICY], ids=["ours"], indirect=True)
 def test_a_network_load_balancer_settles_too(world, cloud):
     arn = cloud.client("acm").import_certificate(**made("a", "a.test").request)["CertificateArn"]
     address = world.ec2.allocate_address()["AllocationId"]
@@ -75,6 +70,35 @@ def test_a_network_load_balancer_settles_too(world, cloud):
     assert not world.warnings("edge")
 
 
+@pytest.mark.parametrize("world", [POLICY], ids=["ours"], indirect=True)
+def test_an_ingress_in_the_shape_of_argo_cds(world, cloud):
+    """The older class annotation, a found certificate, and gRPC by a header to a second Service."""
+    cloud.client("acm").import_certificate(**made("a", "argo.test").request)
+    header = {"httpHeaderName": "Content-Type", "values": ["application/grpc"]}
+    said = {
+        "backend-protocol": "HTTPS",
+        "conditions.rpc": json.dumps([{"field": "http-header", "httpHeaderConfig": header}]) + "\n",
+        "listen-ports": '[{"HTTP":80}, {"HTTPS":443}]',
+        "ssl-redirect": "443",
+    }
+    paths = [route("/", name, 443)["http"]["paths"][0] for name in ("rpc", "ui")]
+    rule = {"host": "argo.test", "http": {"paths": paths}}
+    argo = ingress("argo", rule, annotations=said, tls=[{"hosts": ["argo.test"]}])
+    argo["metadata"]["annotations"]["kubernetes.io/ingress.class"] = argo["spec"].pop(
+        "ingressClassName"
+    )
+    https = {"name": "https", "port": 443, "targetPort": "server"}
+    rpc = annotated(service("rpc", https), ALB, {"backend-protocol-version": "GRPC"})
+    world.kube.view["IngressClass"].clear()
+    world.apply(service("ui", https), rpc, argo)
+    groups = world.elb.describe_target_groups()["TargetGroups"]
+    assert {(g["Protocol"], g["ProtocolVersion"], len(g["LoadBalancerArns"])) for g in groups} == {
+        ("HTTPS", "GRPC", 1),
+        ("HTTPS", "HTTP1", 1),
+    }
+    assert not world.warnings("argo")
+
+
 def test_a_kill_after_any_write_repeats_and_leaks_nothing(world):
     site = ingress("site", route("/"))
     world.kube.put(site)
@@ -82,7 +106,7 @@ def test_a_kill_after_any_write_repeats_and_leaks_nothing(world):
     assert len(writes) == len(set(writes))
     assert world.paths() == ["/*"]
     world.kube.drop(site)
-    until(lambda: not world.reconcile_through_kills() and not leftovers(world))
+    world.settle(world.reconcile_through_kills)
 
 
 def test_a_refused_ingress_keeps_what_it_had_and_its_group_goes_on(world):
@@ -90,6 +114,8 @@ def test_a_refused_ingress_keeps_what_it_had_and_its_group_goes_on(world):
         return ingress(name, *map(route, paths), annotations=SHARED | said)
 
     world.apply(named("a", "/a"), named("b", "/b"))
+    junk = manifest("elbv2.marram.internal/v1", "LoadBalancerCheckpoint", "junk", "shop")
+    world.kube.put(junk | {"stack": "", "member": "{"})
     world.restart()
     world.apply(
         named("a", "/a1", "/" + "x" * 200),
@@ -139,7 +165,12 @@ def test_neither_a_missing_class_nor_a_protected_deletion_takes_a_load_balancer_
     world.reconcile()
     assert "the deletion waits" in world.warnings("site")
     assert world.paths() == ["/*"]
-    world.apply(ingress("site"))
+
+    # As for the controller of a later cluster of the same name.
+    held = world.kube.view["Ingress"].pop("shop/site")
+    waits = asyncio.run(world.stacks.reconcile(Stack(INGRESS, "shop/site").key))
+    assert "DeleteLoadBalancer was refused" in waits
+    world.apply(held, ingress("site"))
     assert not world.balancers()
 
 
@@ -166,6 +197,14 @@ def test_a_name_that_is_taken_is_not_adopted(world):
     )
     assert world.paths() == ["/a"]
     assert "front" in world.warnings("b")
+
+
+def test_a_binding_may_not_ask_for_endless_rules(world):
+    peers = [{"ipBlock": {"cidr": "10.0.0.0/8"}}] * 20_000
+    spec = {"networking": {"ingress": [{"from": peers, "ports": [{}] * 20_000}]}}
+    world.kube.put(manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "b", "shop", spec=spec))
+    assert "more than 500 rules" in asyncio.run(NodeAccess(world.context).reconcile("all"))
+    assert not world.aws.writes
 
 
 def test_a_gated_pod_is_registered_before_it_is_ready_and_not_once_it_is_going(world):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from marram.guest.ingress.limits import MOST_PERMISSIONS, MOST_WARNINGS, check_count
 from marram.guest.ingress.names import CLUSTER_TAG, INGRESS, SERVICE
 from marram.guest.ingress.problems import Problem
 from marram.kube.objects import Object
@@ -94,12 +95,11 @@ class Annotations:
     def unsupported(self, known: Collection[str]) -> Iterator[str]:
         """A known name that ends in a dot stands for all that begin with it."""
         families = tuple(name for name in known if name.endswith("."))
-        for name in self._values:
-            if name not in known and not name.startswith(families):
-                close = difflib.get_close_matches(name, known, 1, 0.85)
-                hint = f" Did you mean {close[0]}?" if close else ""
-                lack = f"The annotation {self._prefix}{name} is not supported, and has no effect."
-                yield lack + hint
+        unknown = [n for n in self._values if n not in known and not n.startswith(families)]
+        for name in unknown[:MOST_WARNINGS]:
+            close = difflib.get_close_matches(name, known, 1, 0.85)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            yield f"The annotation {self._prefix}{name} is not supported, and has no effect.{hint}"
 
 
 def checked_cidrs(values: Iterable[str], subject: str) -> list[str] | None:
@@ -108,6 +108,7 @@ def checked_cidrs(values: Iterable[str], subject: str) -> list[str] | None:
         networks = {ipaddress.ip_network(value.strip(), strict=False) for value in values}
     except ValueError as error:
         raise Problem(f"{subject} must hold CIDR ranges: {error}.") from None
+    check_count(subject, len(networks), MOST_PERMISSIONS, "ranges")
     return sorted(str(each) for each in networks if each.version == 4) if networks else None
 
 

@@ -13,7 +13,7 @@ from marram.guest.ingress.model import Member
 from marram.guest.ingress.names import Stack
 from marram.guest.ingress.problems import Refused
 from marram.guest.ingress.view import namespace_of
-from marram.kube.objects import Object, manifest
+from marram.kube.objects import Object, key_of, manifest
 
 if TYPE_CHECKING:
     from marram.kube.client import KubeClient
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class Checkpoint(NamedTuple):
-    stack: Stack
+    stack_key: str
     member: Member
 
 
@@ -38,16 +38,18 @@ class Checkpoints:
 
     async def load(self) -> None:
         listing = await self._kube.get(f"/apis/{GROUP}/v1/{KIND.lower()}s")
-        self._by_uid = {
-            each["metadata"]["name"]: Checkpoint(
-                Stack.from_key(each["stack"]), msgspec.json.decode(each["member"], type=Member)
-            )
-            for each in listing["items"]
-        }
+        self._by_uid = {}
+        for each in listing["items"]:
+            try:
+                member = msgspec.json.decode(each["member"], type=Member)
+            except msgspec.DecodeError as error:
+                log.warning("cannot read a checkpoint", of=key_of(each), cause=str(error))
+                continue
+            self._by_uid[each["metadata"]["name"]] = Checkpoint(each["stack"], member)
 
     def of(self, object: Object, stack: Stack) -> Member | None:
         found = self._by_uid.get(object["metadata"]["uid"])
-        return found.member if found and found.stack == stack else None
+        return found.member if found and found.stack_key == stack.key else None
 
     async def save(self, object: Object, stack: Stack, member: Member) -> None:
         owner = {name: object[name] for name in ("apiVersion", "kind")}
@@ -60,7 +62,7 @@ class Checkpoints:
                 await self._kube.apply([checkpoint])
         except Refused as refusal:
             log.warning("a checkpoint will not outlast this pod", cause=str(refusal))
-        self._by_uid[owner["uid"]] = Checkpoint(stack, member)
+        self._by_uid[owner["uid"]] = Checkpoint(stack.key, member)
 
     async def forget(self, object: Object, stack: Stack) -> None:
         if self.of(object, stack):

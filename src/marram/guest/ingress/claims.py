@@ -23,6 +23,7 @@ from marram.wire.errors import shown
 
 CLASS = "alb"
 CONTROLLER = f"{INGRESS}/alb"
+DEFAULT_CLASS = "ingressclass.kubernetes.io/is-default-class"
 KINDS = {INGRESS: "Ingress", SERVICE: "Service"}
 PROTECTION = "deletion_protection.enabled"
 
@@ -82,7 +83,7 @@ def _wants_network_balancer(service: Object) -> bool:
 def _class_params(ingress: Object, view: View) -> Object | None:
     if older := Annotations("kubernetes.io/", ingress).text("ingress.class"):
         return {} if older == CLASS else None
-    if (name := ingress["spec"].get("ingressClassName")) is None:
+    if (name := ingress["spec"].get("ingressClassName") or _default_class(view)) is None:
         return None
     if name not in view["IngressClass"]:
         # The class goes a moment before the controller does, when the add-on is deleted.
@@ -103,6 +104,16 @@ def _class_params(ingress: Object, view: View) -> Object | None:
     if not selects(params.get("namespaceSelector", {}), namespace):
         raise Problem(f"The namespaceSelector of the class {name} leaves this namespace out.")
     return params
+
+
+def _default_class(view: View) -> str | None:
+    """Kubernetes gives it only to new Ingresses. Of several, it too takes the newest."""
+    defaults = [
+        (each["metadata"]["creationTimestamp"], name)
+        for name, each in view["IngressClass"].items()
+        if each["metadata"].get("annotations", {}).get(DEFAULT_CLASS) == "true"
+    ]
+    return max(defaults)[1] if defaults else None
 
 
 def _has_own_finalizer(object: Object) -> bool:

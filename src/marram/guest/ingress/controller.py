@@ -34,6 +34,7 @@ class Controller:
         self.is_active = False
         """Not before the cluster has been read, and not while upstream's controller runs."""
         self.on_webhooks_change: Callable[[], None] = lambda: None
+        self._kube = kube
         self._events = Events(kube, NAME)
         context = Context(aws, kube, self.view, self._events, settings)
         self._stacks = Stacks(context)
@@ -64,6 +65,8 @@ class Controller:
             if not self.is_active:
                 return SETTLED
             try:
+                # Cut off or outliving its cluster, a pod would make AWS match a stale view.
+                await self._kube.get("/version")
                 waiting_for = await reconcile(key)
             except (AwsError, KubeError) as error:
                 waiting_for = str(error)

@@ -31,11 +31,12 @@ class Deployed(NamedTuple):
 
 
 async def deploy(
-    resources: Resources, kube: "KubeClient", view: View, plan: Plan | None
+    resources: Resources, kube: "KubeClient", view: View, plan: Plan | None, *, orphaned: bool
 ) -> Deployed:
-    """With no plan, everything is stale."""
+    """With no plan, everything is stale. An `orphaned` stack has no object left to speak for it."""
     held = (await resources.inventory.by_stack()).get(resources.stack, Holdings([], [], []))
-    steps = _Steps(resources, held, TargetGroups(resources, kube, view, held.target_groups))
+    targets = TargetGroups(resources, kube, view, held.target_groups)
+    steps = _Steps(resources, held, targets, lifts_protection=not orphaned)
     balancer = await steps.build(plan) if plan else None
     try:
         await steps.delete_stale()
@@ -45,7 +46,10 @@ async def deploy(
 
 
 class _Steps:
-    def __init__(self, resources: Resources, held: Holdings, targets: TargetGroups) -> None:
+    def __init__(
+        self, resources: Resources, held: Holdings, targets: TargetGroups, *, lifts_protection: bool
+    ) -> None:
+        self._lifts_protection = lifts_protection
         self._resources = resources
         self._aws = resources.aws
         self._settings = resources.settings
@@ -143,11 +147,12 @@ class _Steps:
         resources.want_tags(arn, resources.tags(BALANCER_ID, plan.tags))
 
     async def _delete_balancers(self) -> None:
-        """As upstream, only the annotation protects one, and that holds back its object."""
+        """As upstream, one that has an object is protected only by that object's annotation."""
         resources = self._resources
         while self._stale_balancers:
             arn = self._stale_balancers.pop()["LoadBalancerArn"]
-            await resources.set_attributes("load_balancer", arn, {PROTECTION: "false"})
+            if self._lifts_protection:
+                await resources.set_attributes("load_balancer", arn, {PROTECTION: "false"})
             await resources.write("delete_load_balancer", LoadBalancerArn=arn)
 
 

@@ -80,6 +80,10 @@ def _listener(
         merged = structs.replace(merged, cidrs=EVERYWHERE)
     if merged.is_secure and not merged.ssl_policy:
         merged = structs.replace(merged, ssl_policy=settings.default_ssl_policy)
+    if any(each.wants_client_certificates for each in asked.values()):
+        # It would guard the whole port, so the other members count on it too.
+        closed = actions.fixed_response("503", "Mutual authentication is not supported")
+        return structs.replace(merged, rules=[], default=closed)
     if merged.protocol == "HTTP" and ssl_redirect:
         to_https = actions.redirect("HTTP_301", Protocol="HTTPS", Port=str(ssl_redirect))
         return structs.replace(merged, rules=[], default=to_https)

@@ -49,6 +49,7 @@ class Listener(Struct, frozen=True, kw_only=True):
     alpn_policy: str | None = None
     attributes: Pairs = {}
     cidrs: list[str] | None = None
+    wants_client_certificates: bool = False
 
     @property
     def is_secure(self) -> bool:

@@ -2,10 +2,12 @@
 
 import ipaddress
 from collections.abc import Iterator
+from itertools import islice
 
 from marram.guest.ingress.annotations import MOST_PORT, number_or_name
 from marram.guest.ingress.calls import batches, tags_of, where
 from marram.guest.ingress.context import Context
+from marram.guest.ingress.limits import MOST_PERMISSIONS, check_count
 from marram.guest.ingress.lookups import CLUSTER_TAG_PREFIX, security_groups
 from marram.guest.ingress.model import Shape
 from marram.guest.ingress.names import API_GROUP, CLUSTER_TAG
@@ -51,7 +53,9 @@ class NodeAccess:
         faults: list[tuple[Object, str]] = []
         for binding in bindings:
             try:
-                asked += [(binding, each) for each in self._asked_by(binding)]
+                rules = list(islice(self._asked_by(binding), MOST_PERMISSIONS + 1))
+                check_count("Its networking", len(rules), MOST_PERMISSIONS, "rules")
+                asked += [(binding, each) for each in rules]
             except Problem as problem:
                 faults.append((binding, str(problem)))
         groups = await security_groups(aws, self._context.settings)

@@ -16,6 +16,7 @@ from marram.guest.ingress.service_ports import (
 )
 from marram.guest.ingress.settings import Settings
 from marram.kube.objects import Object, key_of
+from marram.wire.errors import shown
 
 PREFIX = "alb.ingress.kubernetes.io/"
 BY_ANNOTATION = "use-annotation"
@@ -39,8 +40,8 @@ BACKEND_ANNOTATIONS = (
 """These may also be on a Service, where they win."""
 
 
-class _NoService(Exception):
-    pass
+class _Unavailable(Exception):
+    """A backend answers 503. The arguments are the cause, and the body of that answer."""
 
 
 class Backends:
@@ -60,29 +61,38 @@ class Backends:
         self._warnings = warnings
 
     def action(self, backend: Object) -> Shape:
-        """As upstream, a backend that does not exist answers 503, and the others serve."""
+        """As upstream, a backend that does not exist answers 503, and the others serve.
+
+        So does one that wants authentication: with no rule, a later one might serve its paths.
+        """
         if "service" not in backend:
             raise Problem("A backend must be a Service. Resource backends are not supported.")
         name, port = backend["service"]["name"], backend["service"]["port"]
         try:
-            if port.get("name") != BY_ANNOTATION:
-                (id,) = self._to_services([(name, port.get("name") or port["number"])])
-                return actions.forward([(id, 1)])
-            action = annotated_action(Annotations(PREFIX, self._ingress), name, self._to_services)
-        except _NoService as absent:
-            self._warnings.append(f"The Service {absent} does not exist, so its paths answer 503.")
-            return actions.fixed_response("503", "Backend service does not exist")
-        if action is None:
-            lack = f"There is no annotation {PREFIX}actions.{name}, so its paths answer 503."
-            self._warnings.append(lack)
-        return action or actions.fixed_response("503", "Backend action does not exist")
+            if port.get("name") == BY_ANNOTATION:
+                return self._annotated(name)
+            (id,) = self._to_services([(name, port.get("name") or port["number"])])
+        except _Unavailable as unavailable:
+            cause, body = unavailable.args
+            self._warnings.append(f"{cause}, so its paths answer 503.")
+            return actions.fixed_response("503", body)
+        return actions.forward([(id, 1)])
+
+    def _annotated(self, name: str) -> Shape:
+        said = Annotations(PREFIX, self._ingress)
+        _check_open_to_all(said, name)
+        if action := annotated_action(said, name, self._to_services):
+            return action
+        lack = f"There is no annotation {PREFIX}actions.{name}"
+        raise _Unavailable(lack, "Backend action does not exist")
 
     def _to_services(self, ports: list[tuple[str, int | str]]) -> list[str]:
         groups = []
         for name, port in ports:
             key = f"{self._ingress['metadata']['namespace']}/{name}"
             if key not in self._services:
-                raise _NoService(key)
+                lack = f"The Service {key} does not exist"
+                raise _Unavailable(lack, "Backend service does not exist")
             groups.append(self._target_group(self._services[key], port))
         self.target_groups |= {group.id: group for group in groups}
         return [group.id for group in groups]
@@ -91,7 +101,7 @@ class Backends:
         name, own = service["metadata"]["name"], Annotations(PREFIX, service)
         self._warnings += [f"Service {name}: {w}" for w in own.unsupported(BACKEND_ANNOTATIONS)]
         said = Annotations(PREFIX, self._ingress, service)
-        refuse_authentication(said)
+        _check_open_to_all(said, name)
         type = said.choice("target-type", "instance", "ip") or self._settings.default_target_type
         protocol = said.choice("backend-protocol", "HTTP", "HTTPS") or "HTTP"
         version = said.choice("backend-protocol-version", "HTTP1", "HTTP2", "GRPC") or "HTTP1"
@@ -128,11 +138,7 @@ class Backends:
         )
 
 
-def refuse_authentication(said: Annotations) -> None:
-    """To warn and go on would serve to everyone what was meant for a few."""
-    cause = "it is not supported, and the Ingress is not served without it"
-    if (said.text("auth-type") or "none").lower() != "none":
-        raise said.problem("auth-type", cause)
-    ports = said.json("mutual-authentication", list[dict[str, object]]) or ()
-    if any(port.get("mode", "off") != "off" for port in ports):
-        raise said.problem("mutual-authentication", cause)
+def _check_open_to_all(said: Annotations, backend: str) -> None:
+    if (type := said.text("auth-type") or "none").lower() != "none":
+        cause = f"The auth-type {shown(type)} of the backend {backend} is not supported"
+        raise _Unavailable(cause, "Authentication is not supported")

@@ -20,3 +20,9 @@ def no_ipv6(address_type: str | None) -> list[str]:
     if (address_type or "ipv4").lower() == "ipv4":
         return []
     return [f"The ip-address-type {shown(address_type)} is not supported, so it is ipv4."]
+
+
+def idle_ranges(said: Annotations, cidrs: list[str] | None) -> list[str]:
+    if cidrs is None or not said.items("security-groups"):
+        return []
+    return ["Its source ranges have no effect: only its security-groups say who may connect."]

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec import Struct
+
 from marram.guest.ingress import actions
 from marram.guest.ingress.annotations import MOST_PORT, Annotations, checked_cidrs, checked_tags
+from marram.guest.ingress.limits import MOST_LISTENERS, MOST_RULES, check_count
 from marram.guest.ingress.model import Balancer, Listener, Member, Pairs, Rule, Subnets
 from marram.guest.ingress.plan_actions import rule_conditions
-from marram.guest.ingress.plan_backends import (
-    BACKEND_ANNOTATIONS,
-    PREFIX,
-    Backends,
-    refuse_authentication,
-)
-from marram.guest.ingress.plan_balancer import balancer_name, no_ipv6
+from marram.guest.ingress.plan_backends import BACKEND_ANNOTATIONS, PREFIX, Backends
+from marram.guest.ingress.plan_balancer import balancer_name, idle_ranges, no_ipv6
 from marram.guest.ingress.problems import Problem
 from marram.guest.ingress.settings import Settings
 from marram.kube.objects import Object, key_of
@@ -41,6 +39,11 @@ KNOWN = (
 )
 
 
+class _MutualAuthentication(Struct):
+    port: int
+    mode: str = "off"
+
+
 def plan_ingress(
     ingress: Object,
     params: Object,
@@ -54,18 +57,24 @@ def plan_ingress(
     warnings += no_ipv6(params.get("ipAddressType") or said.text("ip-address-type"))
     if "minimumLoadBalancerCapacity" in params:
         warnings.append("Its class's minimumLoadBalancerCapacity is not supported.")
-    refuse_authentication(said)
+    modes = said.json("mutual-authentication", list[_MutualAuthentication]) or ()
+    guarded = {each.port for each in modes if each.mode != "off"}
+    for port in sorted(guarded):
+        warnings.append(f"mutual-authentication is not supported, so port {port} answers 503.")
+    routes = list(_routes(spec))
+    check_count("The Ingress", len(routes), MOST_RULES, "paths")
     class_tags = checked_tags(_pairs(params.get("tags", [])))
     tags = said.tags("tags") | class_tags
     backends = Backends(ingress, services, class_tags, settings, warnings)
     rules = [
         Rule(rule_conditions(said, name, hosts, paths), backends.action(backend), tags)
-        for hosts, paths, backend in _routes(spec)
+        for hosts, paths, backend in routes
         for name in [backend.get("service", {}).get("name", "")]
     ]
     default = backends.action(spec["defaultBackend"]) if "defaultBackend" in spec else None
     certificates = params.get("certificateArn") or said.items("certificate-arn")
     policy, cidrs = params.get("sslPolicy") or said.text("ssl-policy"), _cidrs(said, params)
+    warnings += idle_ranges(said, cidrs)
     listeners = [
         Listener(
             port=port,
@@ -77,6 +86,7 @@ def plan_ingress(
             ssl_policy=policy if protocol == "HTTPS" else None,
             attributes=_listener_attributes(said, params, protocol, port),
             cidrs=cidrs,
+            wants_client_certificates=port in guarded,
         )
         for port, protocol in _ports(said, secure=bool(certificates)).items()
     ]
@@ -150,6 +160,7 @@ def _ports(said: Annotations, *, secure: bool) -> dict[int, str]:
             raise said.problem("listen-ports", f"port {port} has two protocols")
     if not ports:
         raise said.problem("listen-ports", "it names no port")
+    check_count("The Ingress", len(ports), MOST_LISTENERS, "ports")
     return ports
 
 

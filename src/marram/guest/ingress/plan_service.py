@@ -2,8 +2,9 @@
 
 from marram.guest.ingress import actions
 from marram.guest.ingress.annotations import Annotations, checked_cidrs
+from marram.guest.ingress.limits import MOST_LISTENERS, check_count
 from marram.guest.ingress.model import Balancer, Listener, Member, Shape, Subnets, TargetGroup
-from marram.guest.ingress.plan_balancer import balancer_name, no_ipv6
+from marram.guest.ingress.plan_balancer import balancer_name, idle_ranges, no_ipv6
 from marram.guest.ingress.problems import Problem
 from marram.guest.ingress.service_ports import (
     TRAFFIC_PORT,
@@ -61,6 +62,9 @@ def plan_service(service: Object, settings: Settings, warnings: list[str]) -> Me
     by_number: dict[int, list[Object]] = {}
     for port in service["spec"]["ports"]:
         by_number.setdefault(port["port"], []).append(port)
+    check_count("The Service", len(by_number), MOST_LISTENERS, "ports")
+    cidrs = _cidrs(said, service)
+    warnings += idle_ranges(said, cidrs)
     secured, listeners, groups = _secured_ports(said, service), [], []
     for number, ports in by_number.items():
         protocol = "_".join(sorted(port["protocol"] for port in ports))
@@ -78,7 +82,7 @@ def plan_service(service: Object, settings: Settings, warnings: list[str]) -> Me
             ssl_policy=said.text("ssl-negotiation-policy") if secure else None,
             alpn_policy=said.choice("alpn-policy", *ALPN_POLICIES) if secure else None,
             attributes=said.pairs(f"listener-attributes.{protocol}-{number}"),
-            cidrs=_cidrs(said, service),
+            cidrs=cidrs,
         )
         listeners.append(listener)
     attributes = said.pairs("attributes")

@@ -191,7 +191,8 @@ class _Pass:
         resources = Resources(context.aws, self._inventory, context.settings, stack)
         resources.notes += plan.gaps if plan else ()
         try:
-            return await deploy(resources, context.kube, context.view, plan)
+            orphaned = not self.objects
+            return await deploy(resources, context.kube, context.view, plan, orphaned=orphaned)
         except Refused as refusal:
             if changed and (len(members) > 1 or self._kept):
                 self.refusals[tried] = refusal, now, seconds
