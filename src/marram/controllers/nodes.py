@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 NODES = "/api/v1/nodes"
 RETRY_SECONDS = 1.0
+EXCLUDING_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 _PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]{8,17})")
 
@@ -117,8 +118,9 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
     name = object["metadata"]["name"]
     conditions = object.get("status", {}).get("conditions", ())
     ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    takes_traffic = EXCLUDING_LABEL not in object["metadata"].get("labels", {})
     if node := tx.get(Node, node_id(cluster_id, name)):
-        tx.update(node, ready=ready)
+        tx.update(node, ready=ready, takes_traffic=takes_traffic)
         return
     instance = tx.get(Instance, provider[1])
     # Anyone in a cluster can write a providerID, so it alone may not hold up a group's deletion.
@@ -132,6 +134,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             uid=object["metadata"]["uid"],
             instance_id=provider[1],
             ready=ready,
+            takes_traffic=takes_traffic,
             group_key=instance.group_key if instance and own else None,
         )
     )

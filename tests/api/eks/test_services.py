@@ -2,10 +2,13 @@
 
 import pytest
 
-from marram.cloud.eks.leftovers import leftover_volumes
+from marram.cloud.eks.leftovers import CONTROLLER_TAG, leftover_volumes
+from marram.cloud.eks.nodes import Node
 from marram.cloud.eks.services import PREFIX
 from marram.cloud.elb.records import LoadBalancer, TargetGroup
+from marram.controllers.nodes import EXCLUDING_LABEL
 from marram.kube.objects import manifest
+from tests.support.certificates import made
 from tests.support.clusters import where
 
 WEB = {"protocol": "TCP", "port": 80, "nodePort": 30080}
@@ -33,7 +36,7 @@ class Services:
 
     def hostname(self, name="web"):
         shown = self.kube.services[name]["status"].get("loadBalancer", {}).get("ingress")
-        return shown and shown[0]["hostname"]
+        return shown[0]["hostname"] if shown else ""
 
     def balancers(self):
         return self.elb.describe_load_balancers()["LoadBalancers"]
@@ -42,6 +45,14 @@ class Services:
         arn = self.balancers()[0]["LoadBalancerArn"]
         listed = self.elb.describe_listeners(LoadBalancerArn=arn)["Listeners"]
         return {(each["Protocol"], each["Port"]) for each in listed}
+
+    def targets(self, group):
+        health = self.elb.describe_target_health(TargetGroupArn=group["TargetGroupArn"])
+        return {
+            each["Target"]["Id"]
+            for each in health["TargetHealthDescriptions"]
+            if each["TargetHealth"]["State"] != "draining"
+        }
 
     def openings(self, group):
         rules = self.site.ec2.describe_security_group_rules(Filters=where("group-id", group))
@@ -63,7 +74,7 @@ def services(site):
 def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, services):
     site.active_group()
     before = site.lasting_keys()
-    services.put(loadBalancerSourceRanges=[" 192.0.2.7/24"])
+    services.put(loadBalancerSourceRanges=[" 192.0.2.7/24", "::/0"])
     services.warned("has a route to an internet gateway")
     services.route_out()
     hostname = site.until(services.hostname)
@@ -72,10 +83,12 @@ def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, servic
     assert services.openings(balancer["SecurityGroups"][0]) == {("tcp", 80, "192.0.2.0/24")}
     assert services.openings(services.node_group) == {("tcp", 30080, None), ("tcp", 10256, None)}
     (group,) = services.elb.describe_target_groups()["TargetGroups"]
-    targets = services.elb.describe_target_health(TargetGroupArn=group["TargetGroupArn"])
-    assert {each["Target"]["Id"] for each in targets["TargetHealthDescriptions"]} == {
-        instance.id for instance in site.instances()
-    }
+    excluded, other = site.instances()
+    assert services.targets(group) == {excluded.id, other.id}
+    labels = {EXCLUDING_LABEL: ""}
+    provider = f"aws:///{excluded.zone}/{excluded.id}"
+    site.cloud.read(lambda _: services.kube.put_node(excluded.hostname, provider, labels=labels))
+    site.until(lambda: services.targets(group) == {other.id})
 
     dns = [{"protocol": each, "port": 53, "nodePort": 30053} for each in ("TCP", "UDP")]
     services.put(ports=dns, healthCheckNodePort=31000)
@@ -84,6 +97,8 @@ def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, servic
     (group,) = services.elb.describe_target_groups()["TargetGroups"]
     assert (group["HealthCheckPort"], services.hostname()) == ("31000", hostname)
 
+    services.put(annotations={"internal": "true", "subnets": "absent"})
+    site.until(lambda: not services.hostname())
     services.put(annotations={"internal": "true"})
     site.until(lambda: services.hostname().startswith("internal-"))
     site.cloud.read(lambda _: services.kube.drop_service("web"))
@@ -92,9 +107,12 @@ def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, servic
 
 def test_a_bad_service_keeps_what_it_had_is_told_why_once_and_stops_no_other(site, services):
     services.route_out()
-    services.put()
-    site.until(services.hostname)
-    services.put(loadBalancerSourceRanges=["office"])
+    services.put(annotations={"scheme": "internal"})
+    first = site.until(services.hostname)
+    services.put(annotations={"scheme": "intrnal"})
+    services.put("ranged", loadBalancerSourceRanges=["office"])
+    services.put("wide", ports=[WEB | {"port": 1 + n} for n in range(51)])
+    services.put("picky", loadBalancerSourceRanges=["10.0.0.0/8"] * 501)
     services.put("far", {"subnets": "subnet-none,"})
     services.put("secure", {"ssl-cert": "arn:none"})
     services.put("sctp", ports=[WEB | {"protocol": "SCTP"}])
@@ -103,7 +121,10 @@ def test_a_bad_service_keeps_what_it_had_is_told_why_once_and_stops_no_other(sit
     services.put("fine", {"proxy-protocol": "*"})
     site.until(lambda: services.hostname("fine"))
     for cause in (
+        "'intrnal'",
         "'office'",
+        "51 ports",
+        "501 rules",
         "'subnet-none'",
         "'arn:none'",
         "SCTP",
@@ -111,11 +132,52 @@ def test_a_bad_service_keeps_what_it_had_is_told_why_once_and_stops_no_other(sit
     ):
         assert len(services.warned(cause)) == 1
     names = {each["DNSName"] for each in services.balancers()}
-    assert names == {services.hostname("web"), services.hostname("fine")}
+    assert names == {first, services.hostname("fine")}
+    assert services.hostname() == first
 
 
-def _as_a_controller_makes(site, services, name, cluster):
-    ec2, elb, tags = site.ec2, services.elb, [{"Key": "elbv2.k8s.aws/cluster", "Value": cluster}]
+def test_a_tls_balancer_stays_in_its_subnets_when_better_ones_come(site, services):
+    acm = site.cloud.client("acm")
+    arn = acm.import_certificate(**made("a", "a.test").request)["CertificateArn"]
+    services.put(annotations={"internal": "1", "ssl-cert": arn, "backend-protocol": "https"})
+    site.until(services.hostname)
+    (group,) = services.elb.describe_target_groups()["TargetGroups"]
+    assert (services.listeners(), group["Protocol"]) == ({("TLS", 80)}, "TLS")
+
+    def subnets():
+        return {zone["SubnetId"] for zone in services.balancers()[0]["AvailabilityZones"]}
+
+    better = site.new_subnet(site.vpc, "10.0.8.0/24", "a")
+    role = {"Key": "kubernetes.io/role/internal-elb", "Value": "1"}
+    site.ec2.create_tags(Resources=[better], Tags=[role])
+    further = site.new_subnet(site.vpc, "10.0.9.0/24", "c")
+    site.until(lambda: further in subnets())
+    assert subnets() == {*site.subnets, further}
+
+
+def test_a_terminated_nodes_pods_and_volumes_are_let_go_at_once(site):
+    site.active_cluster()
+    site.active_group(size=1)
+    (instance,), kube, deleted = site.instances(), site.kube(), []
+    pod = {"metadata": {"name": "db-0", "namespace": "shop", "uid": "1"}}
+    on_node = f"/api/v1/pods?fieldSelector=spec.nodeName={instance.hostname}"
+    kube.objects[on_node], delete = {"kind": "PodList", "items": [pod]}, kube.delete
+
+    async def noting(path, uid, at_once=False):
+        deleted.append((path.rpartition("/")[2], at_once))
+        await delete(path, uid)
+
+    kube.delete = noting
+    site.delete_group()
+    site.until(lambda: len(deleted) == 2)
+    assert deleted == [(instance.hostname, False), ("db-0", True)]
+    assert {"volumesInUse": None} in [changes.get("status") for _, changes in kube.patches]
+    assert not site.record(Node)
+
+
+def _as_a_controller_makes(site, services, name, cluster, stack="ingress.k8s.aws/stack"):
+    ec2, elb = site.ec2, services.elb
+    tags = [{"Key": "elbv2.k8s.aws/cluster", "Value": cluster}, {"Key": stack, "Value": name}]
     group = ec2.create_security_group(
         GroupName=name,
         Description=name,
@@ -137,6 +199,7 @@ def _as_a_controller_makes(site, services, name, cluster):
 def test_c3_a_deleted_cluster_takes_its_own_balancers_groups_and_rules(site, services):
     services.route_out()
     _as_a_controller_makes(site, services, "others", "another")
+    _as_a_controller_makes(site, services, "terraformed", "demo", stack="team")
     protected, _ = _as_a_controller_makes(site, services, "protected", "demo")
     protection = {"Key": "deletion_protection.enabled", "Value": "true"}
     services.elb.modify_load_balancer_attributes(LoadBalancerArn=protected, Attributes=[protection])
@@ -151,10 +214,19 @@ def test_c3_a_deleted_cluster_takes_its_own_balancers_groups_and_rules(site, ser
     services.put()
     site.until(services.hostname)
 
-    site.delete_cluster()
+    # A rule of the user's holds the deletion up, while a controller makes one more.
+    block = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": services.node_group}]}
+    blocking = {"GroupId": nodes["GroupId"], "IpPermissions": [block]}
+    site.ec2.authorize_security_group_ingress(**blocking)
+    site.eks.delete_cluster(name="demo")
+    late = [{"Key": key, "Value": "demo"} for key in (CONTROLLER_TAG, "service.k8s.aws/stack")]
+    services.elb.create_load_balancer(Name="late", Type="network", Subnets=site.subnets, Tags=late)
+    site.until(lambda: not site.record(LoadBalancer, name="late"))
+    site.ec2.revoke_security_group_ingress(**blocking)
+    site.until(lambda: not site.eks.list_clusters()["clusters"])
     for kind in (LoadBalancer, TargetGroup):
         left = site.cloud.read(lambda tx, kind=kind: tx.all(kind))
-        assert [each.name for each in left] == ["others", "protected"]
+        assert [each.name for each in left] == ["others", "terraformed", "protected"]
     assert {key for key in site.lasting_keys() if key.startswith(ec2_kinds)} < before
 
 

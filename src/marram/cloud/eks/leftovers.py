@@ -13,6 +13,8 @@ from marram.cloud.elb.target_groups import delete_target_group
 from marram.cloud.transaction import Transaction
 
 CONTROLLER_TAG = "elbv2.k8s.aws/cluster"
+ORIGIN_TAGS = {"ingress.k8s.aws/stack", "service.k8s.aws/stack", "elbv2.k8s.aws/resource"}
+"""People give their own resources the cluster's tag too, to satisfy the controller's policy."""
 BINDING_MARK = "elbv2.k8s.aws/targetGroupBinding=shared"
 """How the controller describes its rules in the nodes' groups. The built-in one adds its tag."""
 
@@ -25,7 +27,8 @@ def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
     """
 
     def is_ours(record: LoadBalancer | TargetGroup | SecurityGroup) -> bool:
-        return record.tags.get(CONTROLLER_TAG) == cluster.name and record.owner is None
+        tagged = record.tags.get(CONTROLLER_TAG) == cluster.name
+        return tagged and not ORIGIN_TAGS.isdisjoint(record.tags) and record.owner is None
 
     for balancer in filter(is_ours, tx.all(LoadBalancer, vpc_id=cluster.vpc_id)):
         if not balancer.attributes.deletion_protection:

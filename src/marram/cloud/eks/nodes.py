@@ -27,6 +27,8 @@ class Node(Record, frozen=True, kw_only=True):
     """Its group's labels and taints as they were last put on it, if that was after it joined."""
     draining: bool = False
     drain_obstacle: str | None = None
+    takes_traffic: bool = True
+    """From the load balancers of plain Services."""
 
     def uses(self) -> Iterable[str]:
         return [self.group_key] if self.group_key else []

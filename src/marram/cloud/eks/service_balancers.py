@@ -23,7 +23,7 @@ from marram.cloud.eks.services import BalancedService, ServicePort
 from marram.cloud.elb.balancers import Placement, new_balancer, set_subnets
 from marram.cloud.elb.listeners import delete_listener, new_listener, put_listener
 from marram.cloud.elb.names import derived_name
-from marram.cloud.elb.records import HealthCheck, LoadBalancer, Protocol, TargetGroup
+from marram.cloud.elb.records import UDP_PROTOCOLS, HealthCheck, LoadBalancer, Protocol, TargetGroup
 from marram.cloud.elb.routing import listeners_of, rules_forwarding_to, rules_of
 from marram.cloud.elb.rules import forward_to
 from marram.cloud.elb.target_groups import delete_target_group, new_target_group
@@ -40,6 +40,7 @@ class _Path:
     port: int
     node_port: int
     certificate_id: str | None
+    onward_tls: bool
 
 
 def balance(tx: Transaction, service: BalancedService) -> LoadBalancer:
@@ -56,8 +57,10 @@ def balance(tx: Transaction, service: BalancedService) -> LoadBalancer:
     group = tx.find(SecurityGroup, owner=service.key) or new_group(
         tx, vpc, name, "Made by EKS for a Service's load balancer.", tags=tags, owner=service.key
     )
-    placements = [Placement(subnet) for subnet in subnets_for(tx, cluster, service)]
-    if balancer := tx.find(LoadBalancer, owner=service.key, deleting=False):
+    balancer = balancer_of_service(tx, service)
+    in_use = [each.subnet_id for each in balancer.attachments] if balancer else []
+    placements = [Placement(subnet) for subnet in subnets_for(tx, cluster, service, in_use)]
+    if balancer:
         balancer = set_subnets(tx, balancer, placements)
     else:
         balancer = new_balancer(
@@ -82,6 +85,10 @@ def balance(tx: Transaction, service: BalancedService) -> LoadBalancer:
     return balancer
 
 
+def balancer_of_service(tx: Transaction, service: BalancedService) -> LoadBalancer | None:
+    return tx.find(LoadBalancer, owner=service.key, deleting=False)
+
+
 def close_rules(tx: Transaction, service: BalancedService) -> None:
     """The rules in the nodes' groups are not the Service's own, so the collector leaves them."""
     _set_rules(tx, service, [])
@@ -96,7 +103,7 @@ def _paths(tx: Transaction, service: BalancedService) -> list[_Path]:
             raise _invalid(f"Port {port.port} has no node port, which its load balancer needs.")
         certificate_id = _certificate_id(tx, service, port)
         protocol = "TLS" if certificate_id else cast(Protocol, port.protocol)
-        path = _Path(protocol, port.port, port.node_port, certificate_id)
+        path = _Path(protocol, port.port, port.node_port, certificate_id, port.onward_tls)
         if twin := paths.get(port.port):
             if twin.node_port != port.node_port or twin.certificate_id or certificate_id:
                 raise _invalid(f"TCP and UDP on port {port.port} need one node port, and no TLS.")
@@ -115,7 +122,8 @@ def _certificate_id(tx: Transaction, service: BalancedService, port: ServicePort
 
 def _nodes(tx: Transaction, cluster: Cluster) -> list[Instance]:
     """Anyone in a cluster can write a providerID, so each is checked to be in its VPC."""
-    instances = (tx.get(Instance, node.instance_id) for node in tx.all(Node, cluster_id=cluster.id))
+    nodes = tx.all(Node, cluster_id=cluster.id)
+    instances = (tx.get(Instance, node.instance_id) for node in nodes if node.takes_traffic)
     return [
         instance
         for instance in instances
@@ -127,7 +135,7 @@ def _nodes(tx: Transaction, cluster: Cluster) -> list[Instance]:
 def _target_group(
     tx: Transaction, vpc: Vpc, service: BalancedService, path: _Path, tags: dict[str, str]
 ) -> TargetGroup:
-    protocol = "TCP" if path.protocol == "TLS" else path.protocol
+    protocol = "TCP" if path.protocol == "TLS" and not path.onward_tls else path.protocol
     settings = (service.id, protocol, path.port, path.node_port, service.health_port)
     name = derived_name(service.namespace, service.name, repr(settings))
     check = HealthCheck(
@@ -142,7 +150,7 @@ def _target_group(
     group = tx.find(TargetGroup, owner=service.key, name=name, deleting=False) or new_target_group(
         tx, vpc, name, protocol, path.node_port, health_check=check, tags=tags, owner=service.key
     )
-    keeps = service.keeps_client_address or protocol != "TCP"
+    keeps = service.keeps_client_address or protocol in UDP_PROTOCOLS
     attributes = msgspec.structs.replace(group.attributes, preserve_client_ip=keeps)
     return tx.update(group, attributes=attributes)
 
@@ -211,11 +219,13 @@ def _set_rules(tx: Transaction, service: BalancedService, wanted: list[SecurityG
         return rule.group_id, rule.protocol, rule.from_port, rule.cidr, rule.peer_group_id
 
     effects = set(map(effect, wanted))
-    for rule in tx.all(SecurityGroupRule, account=service.account, description=_mark(service)):
+    present = tx.all(SecurityGroupRule, account=service.account, description=_mark(service))
+    for rule in present:
         if effect(rule) not in effects:
             tx.delete(rule)
+    effects -= set(map(effect, present))
     for rule in wanted:
-        if not has_rule_like(tx, rule):
+        if effect(rule) in effects and not has_rule_like(tx, rule):
             put_rule(tx, rule)
 
 

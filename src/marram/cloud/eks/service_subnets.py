@@ -1,5 +1,7 @@
 """Where a plain Service's load balancer goes, chosen as AWS's cloud provider chooses."""
 
+from collections.abc import Collection
+
 from marram.cloud.ec2.records import InternetGateway, RouteTable, RouteTableAssociation, Subnet
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.services import BalancedService
@@ -9,7 +11,10 @@ from marram.wire.errors import AwsError, shown
 CLUSTER_TAG = "kubernetes.io/cluster/"
 
 
-def subnets_for(tx: Transaction, cluster: Cluster, service: BalancedService) -> list[Subnet]:
+def subnets_for(
+    tx: Transaction, cluster: Cluster, service: BalancedService, in_use: Collection[str]
+) -> list[Subnet]:
+    """One in each zone. A zone keeps the one that is `in_use`, since a move drops connections."""
     subnets = tx.all(Subnet, vpc_id=cluster.vpc_id)
     if service.subnets:
         return [_named(cluster, subnets, name) for name in service.subnets]
@@ -21,12 +26,13 @@ def subnets_for(tx: Transaction, cluster: Cluster, service: BalancedService) -> 
         if own in subnet.tags or not any(key.startswith(CLUSTER_TAG) for key in subnet.tags)
         if service.internal or _is_public(tx, subnet)
     ]
-    if not usable:
+    kept = [subnet for subnet in subnets if subnet.id in in_use]
+    if not usable and not kept:
         route = "" if service.internal else "has a route to an internet gateway and "
         message = f"No subnet of {cluster.vpc_id} {route}is free of other clusters' tags."
         raise AwsError("InvalidSubnet", message)
     usable.sort(key=lambda subnet: (role not in subnet.tags, own not in subnet.tags, subnet.id))
-    return list({subnet.zone: subnet for subnet in reversed(usable)}.values())
+    return list({subnet.zone: subnet for subnet in reversed(kept + usable)}.values())
 
 
 def _named(cluster: Cluster, subnets: list[Subnet], name: str) -> Subnet:
