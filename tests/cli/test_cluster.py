@@ -77,6 +77,8 @@ def test_create_makes_a_cluster_on_a_public_network(marram, cloud, host, home):
     assert group["nodegroup"]["instanceTypes"] == ["m5.large"]
     ec2 = cloud.client("ec2")
     assert [each["MapPublicIpOnLaunch"] for each in ec2.describe_subnets()["Subnets"]] == [True] * 2
+    roles = {f"kubernetes.io/role/{role}" for role in ("elb", "internal-elb")}
+    assert roles < {tag["Key"] for tag in ec2.describe_subnets()["Subnets"][0]["Tags"]}
     (table,) = ec2.describe_route_tables()["RouteTables"]
     routes = {route["DestinationCidrBlock"]: route["GatewayId"] for route in table["Routes"]}
     assert routes["0.0.0.0/0"].startswith("igw-")
@@ -219,9 +221,9 @@ def test_addons_get_roles_that_only_their_own_service_accounts_may_assume(
     assert "'aws-efs'" in refusal.err and "aws-ebs-csi-driver" in refusal.err
     assert inventory() == NOTHING
 
-    wanted = ["--addon", "aws-ebs-csi-driver", "--addon", "eks-pod-identity-agent"]
-    for _ in ("once", "again"):
-        succeed(marram("cluster", "create", "demo", *wanted))
+    repeated = ["--addon", "aws-ebs-csi-driver", "--addon", "eks-pod-identity-agent"]
+    for wanted in (["--addon=aws-ebs-csi-driver, eks-pod-identity-agent,"], repeated):
+        succeed(marram("cluster", "create", "demo", "--nodes=0", *wanted))
     eks, iam = cloud.client("eks"), cloud.client("iam")
     addon = eks.describe_addon(clusterName="demo", addonName="aws-ebs-csi-driver")["addon"]
     role = iam.get_role(RoleName=addon["serviceAccountRoleArn"].rpartition("/")[2])["Role"]

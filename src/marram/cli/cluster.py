@@ -50,11 +50,12 @@ def create(
     instance_type
         The nodes' EC2 instance type. The default is t3.medium.
     addon
-        An add-on to install, with a role if it needs one. It may be given several times.
+        An add-on to install, with a role if it needs one. Repeat it, or list several with commas.
     """
     _check_name(name)
     if nodes is not None and not 0 <= nodes <= _MOST_NODES:
         raise UserError(f"--nodes must be from 0 to {_MOST_NODES}, and is {nodes}.")
+    addon = tuple(dict.fromkeys(" ".join(addon).replace(",", " ").split()))
     settings = load_settings()
     with connected(settings.home) as aws:
         plan = plan_cluster(aws, name, kubernetes, nodes, instance_type)

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 _VPC = "10.42.0.0/16"
 _SUBNETS = {"a": "10.42.0.0/18", "b": "10.42.64.0/18"}
+_FOR_BALANCERS: tuple[TagTypeDef, ...] = (
+    {"Key": "kubernetes.io/role/elb", "Value": "1"},
+    {"Key": "kubernetes.io/role/internal-elb", "Value": "1"},
+)
 
 
 def make_network(aws: Aws, cluster: str) -> list[str]:
@@ -67,9 +71,7 @@ def _make_subnet(aws: Aws, cluster: str, vpc_id: str, zone: str) -> str:
             VpcId=vpc_id,
             CidrBlock=cidr,
             AvailabilityZone=aws.region + zone,
-            TagSpecifications=_tags(
-                "subnet", cluster, {"Key": "kubernetes.io/role/elb", "Value": "1"}
-            ),
+            TagSpecifications=_tags("subnet", cluster, *_FOR_BALANCERS),
         )["Subnet"]
     ]
     subnet_id = subnets[0]["SubnetId"]
