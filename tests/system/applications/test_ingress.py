@@ -1,6 +1,10 @@
 """The load balancer controller in a pod, with real traffic."""
 
 import json
+import socket
+import ssl
+import struct
+from functools import partial
 
 import pytest
 
@@ -55,13 +59,13 @@ class Shop:
     def get(self, *arguments):
         return json.loads(self.kubectl("get", "-n", NAMESPACE, *arguments, "--output=json"))
 
-    def address(self, object):
-        def given():
-            return self.get(object["kind"], name_of(object))["status"]["loadBalancer"].get(
-                "ingress"
-            )
+    def read(self, object):
+        place = f"--namespace={object['metadata']['namespace']}"
+        return self.get(object["kind"], name_of(object), place)
 
-        return until(given)[0]["hostname"]
+    def address(self, object):
+        given = until(lambda: self.read(object)["status"]["loadBalancer"].get("ingress"))
+        return given[0]["hostname"]
 
     def warned(self, object, text):
         selector = f"--field-selector=type=Warning,involvedObject.name={name_of(object)}"
@@ -164,20 +168,55 @@ def test_a_readiness_gate_opens_once_the_target_is_healthy(shop):
     shop.delete(*objects)
 
 
-def test_a_plain_service_gets_the_class_and_a_network_load_balancer(shop):
-    said = {"scheme": "internet-facing"}
-    nodes = service("nodes", type="LoadBalancer", annotations=said)
-    said |= {"type": "external", "nlb-target-type": "ip"}
-    pods = service("pods", type="LoadBalancer", annotations=said)
+def resolves(host, port, kind=socket.SOCK_STREAM, tls=None):
+    """Whether the cluster's DNS answers there."""
+    labels = (b"kubernetes", b"default", b"svc", b"cluster", b"local", b"")
+    name = b"".join(bytes([len(label)]) + label for label in labels)
+    query = struct.pack("!6H", 7, 0, 1, 0, 0, 0) + name + struct.pack("!2H", 1, 1)
+    plain = socket.socket(type=kind)
+    with tls.wrap_socket(plain, server_hostname="dns.test") if tls else plain as connection:
+        connection.settimeout(3)
+        try:
+            connection.connect((host, port))
+            length = len(query).to_bytes(2) if kind == socket.SOCK_STREAM else b""
+            connection.sendall(length + query)
+            return name in connection.recv(512)
+        except OSError:
+            return False
+
+
+def test_services_carry_tcp_udp_and_tls_with_the_controller_and_without(shop, marram):
+    acm, certificate = marram.client("acm"), made("dns", "dns.test")
+    arn = acm.import_certificate(**certificate.request)["CertificateArn"]
+    tls = ssl.create_default_context(cadata=certificate.pem.decode())
+    ports = [
+        {"name": name, "port": port, "protocol": protocol, "targetPort": 53}
+        for name, port, protocol in (("udp", 53, "UDP"), ("tcp", 53, "TCP"), ("tls", 853, "TCP"))
+    ]
+
+    def dns(name, type="LoadBalancer", **more):
+        said = {"scheme": "internet-facing", "ssl-cert": arn, "ssl-ports": "tls", **more}
+        place = {"namespace": "kube-system", "selector": {"k8s-app": "kube-dns"}}
+        return service(f"dns-{name}", *ports, type=type, annotations=said, **place)
+
+    every = nodes, _, plain = dns("nodes"), dns("pods", **{"nlb-target-type": "ip"}), dns("plain")
     rehearsal = ("create", "--dry-run=server", "--output=json")
     until(lambda: "service.k8s.aws/nlb" in shop.kubectl(*rehearsal, objects=[nodes]))
-    shop.apply(nodes, pods)
-    addresses = [shop.address(nodes), shop.address(pods)]
-    until(lambda: [curl(f"http://{each}/") for each in addresses] == ["first", "first"])
-    assert shop.get("service", "nodes")["spec"]["loadBalancerClass"] == "service.k8s.aws/nlb"
-    assert [shop.balancer(each)["Type"] for each in addresses] == ["network", "network"]
-    shop.delete(nodes, pods)
-    assert [shop.balancer(each) for each in addresses] == [None, None]
+    # Only a Service that is made as a LoadBalancer gets the class.
+    shop.apply(dns("plain", "ClusterIP"))
+    shop.apply(*every)
+    addresses = list(map(shop.address, every))
+    for address in addresses:
+        until(partial(resolves, address, 53))
+        until(partial(resolves, address, 53, socket.SOCK_DGRAM))
+        until(partial(resolves, address, 853, tls=tls))
+    assert shop.read(nodes)["spec"]["loadBalancerClass"] == "service.k8s.aws/nlb"
+    assert "loadBalancerClass" not in shop.read(plain)["spec"]
+    shop.delete(*every)
+    assert [shop.balancer(each) for each in addresses[:2]] == [None, None]
+    until(lambda: not acm.describe_certificate(CertificateArn=arn)["Certificate"].get("InUseBy"))
+    until(lambda: not shop.balancer(addresses[2]))
+    acm.delete_certificate(CertificateArn=arn)
 
 
 def test_a_users_binding_is_filled_except_while_upstreams_controller_runs(shop, ec2):
