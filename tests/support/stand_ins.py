@@ -33,10 +33,10 @@ class FakeKube:
         self._changed = asyncio.Event()
         self._closes = 0
 
-    def put_node(self, name, provider_id, ready=True, labels=None):
+    def put_node(self, name, provider_id, ready=True):
         uid = self.nodes[name]["metadata"]["uid"] if name in self.nodes else str(uuid.uuid4())
         self.nodes[name] = {
-            "metadata": {"name": name, "uid": uid, "labels": labels or {}},
+            "metadata": {"name": name, "uid": uid},
             "spec": {"providerID": provider_id},
             "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
         }

@@ -12,7 +12,6 @@ from marram.controllers.clusters import cluster_controller
 from marram.controllers.collector import collector
 from marram.controllers.instances import instance_controller
 from marram.controllers.kube_clients import KubeClients
-from marram.controllers.leftovers import late_adoption
 from marram.controllers.load_balancing import load_balancing_reconcilers
 from marram.controllers.nat_gateways import nat_reconcilers
 from marram.controllers.node_reconcilers import node_reconcilers
@@ -41,7 +40,6 @@ def controllers(
         *retention_reconcilers(database, blobs),
         *node_reconcilers(database, clients, blobs),
         *service_reconcilers(database, clients),
-        late_adoption(database),
         *addon_reconcilers(database, clients, blobs, cache),
         *access_reconcilers(database, clients),
         *identity_reconcilers(database, clients),

@@ -15,6 +15,7 @@ from marram.cloud.elb.observed import BalancerStatus
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.leftovers import late_adoption
 from marram.kube.events import REPEAT_SECONDS, Events
 from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.reconcile.queue import SETTLED, Outcome
@@ -35,6 +36,7 @@ def service_reconcilers(database: Database, clients: KubeClients) -> list[Reconc
     return [
         Reconciler("service-mirror", Cluster, partial(_follow, database, clients)),
         Reconciler("services", BalancedService, partial(_serve, database, clients, events_of)),
+        late_adoption(database),
     ]
 
 

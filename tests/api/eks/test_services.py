@@ -34,6 +34,10 @@ class Services:
         service["metadata"]["annotations"] = {PREFIX + k: v for k, v in dict(annotations).items()}
         self.site.cloud.read(lambda _: self.kube.put_service(service))
 
+    def exclude(self, instance):
+        self.kube.put_node(instance.hostname, f"aws:///{instance.zone}/{instance.id}")
+        self.kube.nodes[instance.hostname]["metadata"]["labels"] = {EXCLUDING_LABEL: ""}
+
     def hostname(self, name="web"):
         shown = self.kube.services[name]["status"].get("loadBalancer", {}).get("ingress")
         return shown[0]["hostname"] if shown else ""
@@ -85,9 +89,7 @@ def test_a_service_gets_a_balancer_that_follows_it_and_goes_with_it(site, servic
     (group,) = services.elb.describe_target_groups()["TargetGroups"]
     excluded, other = site.instances()
     assert services.targets(group) == {excluded.id, other.id}
-    labels = {EXCLUDING_LABEL: ""}
-    provider = f"aws:///{excluded.zone}/{excluded.id}"
-    site.cloud.read(lambda _: services.kube.put_node(excluded.hostname, provider, labels=labels))
+    site.cloud.read(lambda _: services.exclude(excluded))
     site.until(lambda: services.targets(group) == {other.id})
 
     dns = [{"protocol": each, "port": 53, "nodePort": 30053} for each in ("TCP", "UDP")]
@@ -215,10 +217,12 @@ def test_c3_a_deleted_cluster_takes_its_own_balancers_groups_and_rules(site, ser
     site.until(services.hostname)
 
     # A rule of the user's holds the deletion up, while a controller makes one more.
-    block = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": services.node_group}]}
+    (plain,) = site.record(LoadBalancer, dns_name=services.hostname()).group_ids
+    block = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": plain}]}
     blocking = {"GroupId": nodes["GroupId"], "IpPermissions": [block]}
     site.ec2.authorize_security_group_ingress(**blocking)
-    site.eks.delete_cluster(name="demo")
+    (issue,) = site.eks.delete_cluster(name="demo")["cluster"]["health"]["issues"]
+    assert plain in issue["resourceIds"]
     late = [{"Key": key, "Value": "demo"} for key in (CONTROLLER_TAG, "service.k8s.aws/stack")]
     services.elb.create_load_balancer(Name="late", Type="network", Subnets=site.subnets, Tags=late)
     site.until(lambda: not site.record(LoadBalancer, name="late"))

@@ -17,8 +17,9 @@ from marram.kube.events import Events
 from marram.kube.objects import key_of, manifest, path_of
 from tests.support.clusters import public_network, where
 from tests.support.iam import new_user
-from tests.support.ingress import PUBLIC_TAG, service
+from tests.support.ingress import POLICY, PUBLIC_TAG, service
 from tests.support.installation import until
+from tests.support.upstream import load_balancer_controller_policy
 
 
 class Killed(BaseException):
@@ -88,15 +89,19 @@ class WatchedAws(Aws):
 
 
 class World:
-    def __init__(self, cloud, statements):
+    def __init__(self, cloud, under_iam):
         self.ec2, self.elb = cloud.client("ec2"), cloud.client("elbv2")
         clients = {"ec2": self.ec2, "elbv2": self.elb}
         self.network = public_network(self.ec2)
         self.ec2.create_tags(Resources=self.network.subnets, Tags=[PUBLIC_TAG])
-        if statements:
-            user = new_user(iam := cloud.client("iam"))
-            made = iam.create_policy(PolicyName="own", PolicyDocument=statements)["Policy"]
-            iam.attach_user_policy(UserName=user["UserName"], PolicyArn=made["Arn"])
+        if under_iam:
+            iam = cloud.client("iam")
+            ours, upstreams = (
+                iam.create_policy(PolicyName=name, PolicyDocument=text)["Policy"]["Arn"]
+                for name, text in (("ours", POLICY), ("up", load_balancer_controller_policy()))
+            )
+            user = new_user(iam, PermissionsBoundary=upstreams)
+            iam.attach_user_policy(UserName=user["UserName"], PolicyArn=ours)
             clients = {s: cloud.client(s, credentials=user) for s in ("acm", *clients)}
         self.aws = WatchedAws(clients)
         self.kube = Kube()
@@ -165,7 +170,10 @@ class World:
 
 @pytest.fixture
 def world(cloud, monkeypatch, request):
-    """No host runs here, so nothing waits for one. A parameter is the controller's IAM policy."""
+    """No host runs here, so nothing waits for one.
+
+    With a parameter, a call needs the consent of both our IAM policy and upstream's.
+    """
     monkeypatch.setattr(stacks, "ACTIVATION_LOOKS", 0)
     monkeypatch.setattr(deploy_targets, "FILLING_LOOKS", 0)
-    return World(cloud, getattr(request, "param", None))
+    return World(cloud, getattr(request, "param", False))

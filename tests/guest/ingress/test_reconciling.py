@@ -10,16 +10,15 @@ from marram.guest.ingress.names import INGRESS, Stack
 from marram.guest.ingress.node_access import NodeAccess
 from marram.kube.objects import manifest
 from tests.support.certificates import made
-from tests.support.ingress import ALB, POLICY, PUBLIC_TAG, annotated, ingress, route, service
+from tests.support.ingress import ALB, PUBLIC_TAG, annotated, ingress, route, service
 from tests.support.installation import until
-from tests.support.upstream import load_balancer_controller_policy
 
 SHARED = {"group.name": "shop"}
 
+under_iam = pytest.mark.parametrize("world", [True], ids=["iam"], indirect=True)
 
-@pytest.mark.parametrize(
-    "world", [POLICY, load_balancer_controller_policy()], ids=["ours", "upstream"], indirect=True
-)
+
+@under_iam
 def test_every_change_is_allowed_and_an_unchanged_pass_writes_nothing(world, cloud):
     acm = cloud.client("acm")
     one, two, three = (
@@ -57,7 +56,7 @@ def test_every_change_is_allowed_and_an_unchanged_pass_writes_nothing(world, clo
     world.settle()
 
 
-@pytest.mark.parametrize("world", [POLICY], ids=["ours"], indirect=True)
+@under_iam
 def test_a_network_load_balancer_settles_too(world, cloud):
     arn = cloud.client("acm").import_certificate(**made("a", "a.test").request)["CertificateArn"]
     address = world.ec2.allocate_address()["AllocationId"]
@@ -70,7 +69,7 @@ def test_a_network_load_balancer_settles_too(world, cloud):
     assert not world.warnings("edge")
 
 
-@pytest.mark.parametrize("world", [POLICY], ids=["ours"], indirect=True)
+@under_iam
 def test_an_ingress_in_the_shape_of_argo_cds(world, cloud):
     """The older class annotation, a found certificate, and gRPC by a header to a second Service."""
     cloud.client("acm").import_certificate(**made("a", "argo.test").request)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from marram.cloud.ec2.records import SecurityGroup, SecurityGroupRule
 from marram.cloud.ec2.volume_records import Volume
 from marram.cloud.eks.records import Cluster
+from marram.cloud.eks.service_balancers import balancer_of_service, close_rules
 from marram.cloud.eks.service_subnets import CLUSTER_TAG
+from marram.cloud.eks.services import BalancedService
 from marram.cloud.elb.balancers import delete_balancer
 from marram.cloud.elb.records import LoadBalancer, TargetGroup
 from marram.cloud.elb.routing import rules_forwarding_to
@@ -20,16 +22,18 @@ BINDING_MARK = "elbv2.k8s.aws/targetGroupBinding=shared"
 
 
 def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
-    """Gives a cluster that is being deleted what its load balancer controller made.
+    """Gives a cluster that is being deleted what its load balancer controllers made.
 
     So the collector removes that first, and the VPC can be deleted as soon as the cluster is gone.
-    A load balancer with deletion protection stays, with what it uses.
+    An add-on's load balancer with deletion protection stays, with what it uses.
     """
 
     def is_ours(record: LoadBalancer | TargetGroup | SecurityGroup) -> bool:
         tagged = record.tags.get(CONTROLLER_TAG) == cluster.name
         return tagged and not ORIGIN_TAGS.isdisjoint(record.tags) and record.owner is None
 
+    for service in tx.all(BalancedService, cluster_id=cluster.id):
+        _adopt_service(tx, cluster, service)
     for balancer in filter(is_ours, tx.all(LoadBalancer, vpc_id=cluster.vpc_id)):
         if not balancer.attributes.deletion_protection:
             delete_balancer(tx, tx.update(balancer, owner=cluster.key))
@@ -48,6 +52,15 @@ def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
     for rule in tx.all(SecurityGroupRule, account=cluster.account, description=own_mark):
         if tx.require(SecurityGroup, rule.group_id).vpc_id == cluster.vpc_id:
             tx.delete(rule)
+
+
+def _adopt_service(tx: Transaction, cluster: Cluster, service: BalancedService) -> None:
+    """Whatever holds up a group of the cluster's own is named in its health."""
+    close_rules(tx, service)
+    if balancer := balancer_of_service(tx, service):
+        delete_balancer(tx, balancer)
+    for group in tx.all(SecurityGroup, owner=service.key):
+        tx.update(group, owner=cluster.key)
 
 
 def leftover_volumes(tx: Transaction) -> Iterator[tuple[Volume, str]]:
