@@ -64,7 +64,10 @@ class Shop:
         return self.get(object["kind"], name_of(object), place)
 
     def address(self, object):
-        given = until(lambda: self.read(object)["status"]["loadBalancer"].get("ingress"))
+        try:
+            given = until(lambda: self.read(object)["status"]["loadBalancer"].get("ingress"))
+        except AssertionError:
+            pytest.fail(self.kubectl("describe", objects=[object]))
         return given[0]["hostname"]
 
     def warned(self, object, text):
@@ -202,7 +205,9 @@ def test_services_carry_tcp_udp_and_tls_with_the_controller_and_without(shop, ma
     every = nodes, _, plain = dns("nodes"), dns("pods", **{"nlb-target-type": "ip"}), dns("plain")
     rehearsal = ("create", "--dry-run=server", "--output=json")
     until(lambda: "service.k8s.aws/nlb" in shop.kubectl(*rehearsal, objects=[nodes]))
-    # Only a Service that is made as a LoadBalancer gets the class.
+    # Only a Service that is made as a LoadBalancer gets the class, or one node port for both 53s.
+    for port in plain["spec"]["ports"][:2]:
+        port["nodePort"] = 30053
     shop.apply(dns("plain", "ClusterIP"))
     shop.apply(*every)
     addresses = list(map(shop.address, every))
