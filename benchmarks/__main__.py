@@ -19,7 +19,7 @@ from tests.support.installation import Installation
 def volumes(marram, _):
     marram.marram("up")
     for job, (file, volume, least) in volume_figures(marram).items():
-        yield Figure(f"{job} on a volume, MiB/s", volume, file, at_least=least)
+        yield Figure(f"{job}, MiB/s", volume, file, at_least=least)
 
 
 def applications(marram, _):
