@@ -143,7 +143,8 @@ def _request_headers(listener: Listener, attributes: BalancerAttributes) -> Iter
     yield f"http-request set-header X-Amzn-Trace-Id Root={trace} if !traced"
     if not attributes.preserve_host_header:
         if listener.port in (80, 443):
-            yield r"http-request replace-header Host '^(.*):\d+$' '\1'"
+            has_port = "{ req.fhdr(host) -m sub : }"  # cheaper than the expression
+            yield rf"http-request replace-header Host '^(.*):\d+$' '\1' if {has_port}"
         else:
             yield rf"http-request replace-header Host '^([^:]+)$' '\1:{listener.port}'"
 
