@@ -52,10 +52,14 @@ def aws_from_pod(*services: str) -> Aws:
             "No AWS credentials. Give the add-on a role, by serviceAccountRoleArn or a pod "
             "identity, or let pods reach the node's metadata with a hop limit of 2."
         )
-    # The work queue retries, and in the meantime says why.
-    retries = {"total_max_attempts": 2}
-    # The service judges users' values, so that a bad one is a refusal and not a lack of answer.
-    config = Config(connect_timeout=5, read_timeout=30, retries=retries, parameter_validation=False)
+    config = Config(
+        connect_timeout=5,
+        read_timeout=30,
+        # The work queue retries, and in the meantime says why.
+        retries={"total_max_attempts": 2},
+        # The service judges users' values, so that a bad one is a refusal and not a lack of answer.
+        parameter_validation=False,
+    )
     return Aws({name: session.create_client(name, config=config) for name in services})
 
 
