@@ -4,8 +4,10 @@ from botocore import xform_name
 from marram.api.ec2.kinds import TAGGABLE
 from tests.support.cloud import refused
 from tests.support.ec2 import instances, make_vpc, run, tagged, where
+from tests.support.fake_host import run_volumes
 from tests.support.iam import tags
 
+EAGER = {"Delay": 0.01, "MaxAttempts": 2000}
 LISTS = {
     "vpc": "Vpcs",
     "subnet": "Subnets",
@@ -19,6 +21,8 @@ LISTS = {
     "key-pair": "KeyPairs",
     "elastic-ip": "Addresses",
     "natgateway": "NatGateways",
+    "volume": "Volumes",
+    "snapshot": "Snapshots",
 }
 
 
@@ -36,13 +40,17 @@ def described(ec2, kind, filters):
     ]
 
 
-def test_every_kind_has_one_set_of_tags(cloud, ec2):
+def test_every_kind_has_one_set_of_tags(cloud, ec2, tmp_path):
     ec2.create_default_vpc()
     run(ec2)
     ec2.create_key_pair(KeyName="mine", KeyType="ed25519")
     ec2.create_launch_template(LaunchTemplateName="mine", LaunchTemplateData={"KeyName": "mine"})
     subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
     ec2.create_nat_gateway(SubnetId=subnet, AllocationId=ec2.allocate_address()["AllocationId"])
+    run_volumes(cloud, tmp_path)
+    volume = ec2.create_volume(Size=1, AvailabilityZone="us-east-1a")["VolumeId"]
+    ec2.get_waiter("volume_available").wait(VolumeIds=[volume], WaiterConfig=EAGER)
+    ec2.create_snapshot(VolumeId=volume)
     for kind in TAGGABLE:
         id = cloud.read(lambda tx, kind=kind: tx.all(kind.record))[0].id
         ec2.create_tags(Resources=[id], Tags=tags(team="web", tier="1"))
@@ -100,8 +108,8 @@ def test_bad_tags_are_refused(ec2):
     for change in (ec2.create_tags, ec2.delete_tags):
         with refused("InvalidParameterValue", "reserved"):
             change(Resources=[vpc], Tags=tags(**{"aws:owner": "me"}))
-    with refused("InvalidID", "vol-1"):
-        ec2.create_tags(Resources=["vol-1"], Tags=tags(a="b"))
+    with refused("InvalidID", "tgw-1"):
+        ec2.create_tags(Resources=["tgw-1"], Tags=tags(a="b"))
     with refused("InvalidParameterValue", "'subnet'"):
         ec2.create_vpc(CidrBlock="10.0.0.0/16", TagSpecifications=tagged("subnet", a="b"))
 
