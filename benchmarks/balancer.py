@@ -37,7 +37,7 @@ listen web
 """
 
 
-def balancer_throughput(marram, cluster, runs=5, seconds=5):
+def balancer_throughput(marram, cluster, runs=5, seconds=10):
     """The medians of the hand-configured HAProxy and of the load balancer, in that order."""
     with new_front(marram, cluster.network) as front:
         pods = _start_pods(cluster, front)
