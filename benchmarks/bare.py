@@ -19,7 +19,7 @@ import httpx
 from benchmarks.finish_line import poll, resolve_a_service, watch
 from marram.controllers.manifests import coredns, kube_proxy
 from marram.controllers.manifests.parts import Target
-from marram.guest import kubelet, pod_network
+from marram.guest import kubelet, pod_network, registries
 from marram.guest.kernel import KUBELET_SYSCTLS
 from marram.guest.programs import listens
 from marram.host.api_server_options import WITHOUT_IAM
@@ -173,18 +173,22 @@ def _start_node(folder, undo, runc, router, layers, authority):
         "vpc_cidrs": ["10.0.0.0/16"],
         "service_cidr": "172.20.0.0/16",
     }
+    provider = registries.provider_config(["*.dkr.ecr.*.amazonaws.com"], name, f"https://{API}")
     files = {
         "/etc/containerd/config.toml": kubelet.CONTAINERD_CONFIG,
         "/etc/resolv.conf": f"nameserver {GATEWAY}\n",
         "/firewall": pod_network.firewall(network, address),
         str(pod_network.ACTIVE): pod_network.cni_config(network, address),
         kubelet.CONFIG_FILE: json.dumps(kubelet.kubelet_config(DNS, 110, name)),
+        str(registries.PROVIDER_CONFIG_FILE): json.dumps(provider),
+        str(registries.PROVIDER): registries.PROVIDER_SCRIPT,
         kubelet.CA_FILE: authority.certificate,
         kubelet.CERTIFICATE_FILE: identity.certificate,
         kubelet.KEY_FILE: identity.key,
         **{f"/sysctl/{key}": f"{value}\n" for key, value in KUBELET_SYSCTLS.items()},
     }
     _write(folder / "upper", files)
+    (folder / "upper" / registries.PROVIDER.relative_to("/")).chmod(0o755)
     _write(folder, {kubelet.KUBECONFIG_FILE: kubelet.node_kubeconfig(f"https://{API}")})
     (folder / "var/lib/containerd").mkdir()
     init = NODE_INIT.format(
