@@ -50,6 +50,8 @@ done
 ln -s /dev/null /dev/kmsg
 echo 1 >/proc/sys/net/ipv4/ip_forward
 nft -f /firewall
+install -D /provider {provider}
+install -D /provider.json {provider_config}
 until [ -S {socket} ]; do sleep 0.01; done
 {import_images}
 exec {kubelet}
@@ -180,18 +182,19 @@ def _start_node(folder, undo, runc, router, layers, authority):
         "/firewall": pod_network.firewall(network, address),
         str(pod_network.ACTIVE): pod_network.cni_config(network, address),
         kubelet.CONFIG_FILE: json.dumps(kubelet.kubelet_config(DNS, 110, name)),
-        str(registries.PROVIDER_CONFIG_FILE): json.dumps(provider),
-        str(registries.PROVIDER): registries.PROVIDER_SCRIPT,
+        "/provider.json": json.dumps(provider),
+        "/provider": registries.PROVIDER_SCRIPT,
         kubelet.CA_FILE: authority.certificate,
         kubelet.CERTIFICATE_FILE: identity.certificate,
         kubelet.KEY_FILE: identity.key,
         **{f"/sysctl/{key}": f"{value}\n" for key, value in KUBELET_SYSCTLS.items()},
     }
     _write(folder / "upper", files)
-    (folder / "upper" / registries.PROVIDER.relative_to("/")).chmod(0o755)
     _write(folder, {kubelet.KUBECONFIG_FILE: kubelet.node_kubeconfig(f"https://{API}")})
     (folder / "var/lib/containerd").mkdir()
     init = NODE_INIT.format(
+        provider=registries.PROVIDER,
+        provider_config=registries.PROVIDER_CONFIG_FILE,
         socket=kubelet.CONTAINERD_SOCKET,
         import_images=shlex.join(kubelet.IMPORT_IMAGES),
         kubelet=shlex.join(kubelet.kubelet_command(name, address, {})),
