@@ -12,12 +12,11 @@ from marram.cloud.ec2.records import (
     NatGateway,
     NetworkInterface,
     Route,
-    RouteTable,
-    RouteTableAssociation,
     SecurityGroupRule,
     Subnet,
     Vpc,
 )
+from marram.cloud.ec2.route_tables import routes_of
 from marram.cloud.ecr.names import registry_names
 from marram.cloud.eks.records import Cluster
 from marram.cloud.elb.records import LoadBalancer
@@ -168,12 +167,7 @@ def port_of(tx: Transaction, interface: NetworkInterface) -> Port:
 
 
 def _routes(tx: Transaction, subnet: Subnet) -> tuple[Route, ...]:
-    association = tx.find(RouteTableAssociation, subnet_id=subnet.id) or tx.find(
-        RouteTableAssociation, vpc_id=subnet.vpc_id, subnet_id=None
-    )
-    if association is None:
-        return ()
-    routes = tx.require(RouteTable, association.route_table_id).routes
+    routes = routes_of(tx, subnet)
     return tuple(sorted(routes, key=lambda route: -IPv4Network(route.destination).prefixlen))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from marram.cloud.ec2.records import (
     InternetGateway,
     NatGateway,
+    Route,
     RouteTable,
     RouteTableAssociation,
     Subnet,
@@ -20,6 +21,14 @@ def new_route_table(tx: Transaction, vpc: Vpc, tags: Mapping[str, str]) -> Route
             id=new_id("rtb"), account=vpc.account, region=vpc.region, tags=dict(tags), vpc_id=vpc.id
         )
     )
+
+
+def routes_of(tx: Transaction, subnet: Subnet) -> tuple[Route, ...]:
+    """Those of its own table, or else of its VPC's main one."""
+    association = tx.find(RouteTableAssociation, subnet_id=subnet.id) or tx.find(
+        RouteTableAssociation, vpc_id=subnet.vpc_id, subnet_id=None
+    )
+    return tx.require(RouteTable, association.route_table_id).routes if association else ()
 
 
 def live_gateway_ids(tx: Transaction, vpc_id: str) -> set[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from marram.cloud.ec2.records import InternetGateway, RouteTable, RouteTableAssociation, Subnet
+from marram.cloud.ec2.records import InternetGateway, Subnet
+from marram.cloud.ec2.route_tables import routes_of
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.services import BalancedService
 from marram.cloud.transaction import Transaction
@@ -43,8 +44,4 @@ def _named(cluster: Cluster, subnets: list[Subnet], name: str) -> Subnet:
 
 
 def _is_public(tx: Transaction, subnet: Subnet) -> bool:
-    association = tx.find(RouteTableAssociation, subnet_id=subnet.id) or tx.find(
-        RouteTableAssociation, vpc_id=subnet.vpc_id, subnet_id=None
-    )
-    routes = tx.require(RouteTable, association.route_table_id).routes if association else ()
-    return any(tx.get(InternetGateway, route.gateway_id) for route in routes)
+    return any(tx.get(InternetGateway, route.gateway_id) for route in routes_of(tx, subnet))
