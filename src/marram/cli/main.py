@@ -19,6 +19,11 @@ _COMMANDS = {
     "addon": "marram.cli.addon:addon",
     "image": "marram.cli.image:image",
     "trust": "marram.cli.trust:trust",
+    "explain": "marram.cli.explain:explain",
+    "backup": "marram.cli.backup:backup",
+    "restore": "marram.cli.backup:restore",
+    "install-service": "marram.cli.install_service:install_service",
+    "platform": "marram.cli.platform:platform",
 }
 _INTERRUPTED = 130
 

@@ -11,7 +11,7 @@ from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings, load_settings
 from marram.images.cache import Cache, NotCached
 from marram.images.releases import DEFAULT_MINOR, RELEASES
-from marram.images.tools import HELM, fetch_tool, helm_program
+from marram.images.tools import HELM, KUSTOMIZE, fetch_tool, helm_program
 
 
 def setup(
@@ -26,12 +26,13 @@ def setup(
     kubernetes
         A version to fetch, such as 1.33. Give it once for each. The default is the newest.
     everything
-        Fetch every version, and Helm.
+        Fetch every version, Helm and Kustomize.
     """
     settings = load_settings()
     ensure_cache(settings, [*kubernetes, *(RELEASES if everything else ())] or [DEFAULT_MINOR])
     if everything:
         ensure_helm(settings)
+        fetch_tool(Cache(settings.cache), KUSTOMIZE)
     print(f"{settings.cache} has Kubernetes {', '.join(Cache(settings.cache).minors())}.")
 
 

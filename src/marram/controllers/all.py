@@ -7,6 +7,7 @@ from marram.cloud.idempotency import idempotency_expiry
 from marram.cloud.reconciling import Reconciler
 from marram.controllers.access_entries import access_reconcilers
 from marram.controllers.addons import addon_reconcilers
+from marram.controllers.cluster_life import cluster_life_reconcilers
 from marram.controllers.cluster_updates import cluster_update_controller
 from marram.controllers.clusters import cluster_controller
 from marram.controllers.collector import collector
@@ -18,6 +19,7 @@ from marram.controllers.node_reconcilers import node_reconcilers
 from marram.controllers.registry import registry_reconcilers
 from marram.controllers.retention import retention_reconcilers
 from marram.controllers.services import service_reconcilers
+from marram.controllers.upgrades import upgrade_reconcilers
 from marram.controllers.volumes import volume_reconcilers
 from marram.controllers.workload_identity import identity_reconcilers
 from marram.images.cache import Cache
@@ -33,6 +35,8 @@ def controllers(
         instance_controller(database, blobs),
         cluster_controller(database, blobs, clients),
         cluster_update_controller(database, clients),
+        *upgrade_reconcilers(database, clients, blobs),
+        *cluster_life_reconcilers(database, clients, blobs),
         *nat_reconcilers(database),
         *load_balancing_reconcilers(database),
         *volume_reconcilers(database),

@@ -34,7 +34,8 @@ _INSTALLED_AT = "usr/lib/python3/dist-packages/marram"
 @cache
 def _sources() -> dict[str, bytes]:
     """Read once, so that a running service is not affected by a changing checkout."""
-    guest = (path for path in (_PACKAGE / "guest").rglob("*") if "__pycache__" not in path.parts)
+    whole = (path for name in ("guest", "gitops") for path in (_PACKAGE / name).rglob("*"))
+    guest = (path for path in whole if "__pycache__" not in path.parts)
     paths = sorted([*guest, *(_PACKAGE / name for name in _SHARED)])
     return {str(path.relative_to(_PACKAGE)): path.read_bytes() for path in paths if path.is_file()}
 

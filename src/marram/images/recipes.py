@@ -47,11 +47,14 @@ DEBIAN_PACKAGES = (
     "e2fsprogs",
     "etcd-client",
     "etcd-server",
+    "git",
     "haproxy",
     "iproute2",
     "iptables",
+    "jq",
     "mount",
     "nftables",
+    "openssh-client",
     "openssh-server",
     "openssl",
     "procps",
@@ -80,7 +83,18 @@ CNI_PLUGINS = Package(
     "0bc7985c802700112d0e6de90bebf300518a7bf68d2767b5654ce7f90bc98245",
     ("lib/cni/ptp", "lib/cni/host-local", "lib/cni/loopback", "lib/cni/portmap"),
 )
-SYSTEM = Recipe("system", 1, (DEBIAN.folder_name, COREDNS, CNI_PLUGINS))
+HELM_PACKAGE = Package(
+    "kubernetes-helm-3.19.0-h519d9b9_0.conda",
+    "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
+    ("bin/helm",),
+)
+KUSTOMIZE_PACKAGE = Package(
+    "kustomize-5.8.1-ha8f183a_0.conda",
+    "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
+    ("bin/kustomize",),
+)
+SYSTEM_PROGRAMS = (COREDNS, HELM_PACKAGE, KUSTOMIZE_PACKAGE)
+SYSTEM = Recipe("system", 1, (DEBIAN.folder_name, *SYSTEM_PROGRAMS, CNI_PLUGINS))
 
 # Debian's runc would evict Docker's package from the host, so the host runs this one.
 RUNC = Recipe(

@@ -11,7 +11,15 @@ from marram.images.conda import fetch, set_library_folder
 from marram.images.debian import build_debian
 from marram.images.errors import ImageError
 from marram.images.oci import archive
-from marram.images.recipes import CNI_PLUGINS, COREDNS, DEBIAN, KUBERNETES, RUNC, SYSTEM, Recipe
+from marram.images.recipes import (
+    CNI_PLUGINS,
+    DEBIAN,
+    KUBERNETES,
+    RUNC,
+    SYSTEM,
+    SYSTEM_PROGRAMS,
+    Recipe,
+)
 from marram.images.releases import ARCHITECTURE, RELEASES
 from marram.images.system_images import system_images
 
@@ -34,7 +42,7 @@ def setup(cache: Cache, minors: Iterable[str], progress: Callable[[str], None]) 
             cache.add(recipe, build_and_flush)
 
     step("Building Debian 13 for the nodes (about a minute)", DEBIAN, build_debian)
-    step("Adding CoreDNS, CNI plugins and system images", SYSTEM, partial(_build_system, cache))
+    step("Adding the system programs and images", SYSTEM, partial(_build_system, cache))
     step("Fetching runc", RUNC, partial(_build_runc, cache))
     for minor in minors:
         recipe = KUBERNETES[minor]
@@ -43,7 +51,7 @@ def setup(cache: Cache, minors: Iterable[str], progress: Callable[[str], None]) 
 
 
 def _build_system(cache: Cache, root: Path) -> None:
-    fetch(root, {COREDNS: "usr/local/bin", CNI_PLUGINS: "opt/cni/bin"})
+    fetch(root, dict.fromkeys(SYSTEM_PROGRAMS, "usr/local/bin") | {CNI_PLUGINS: "opt/cni/bin"})
     images = root / "usr/share/marram/images.tar"
     images.parent.mkdir(parents=True)
     images.write_bytes(archive(system_images(cache.tree(DEBIAN))))

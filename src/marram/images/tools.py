@@ -4,19 +4,10 @@ from pathlib import Path
 
 from marram.images.cache import Cache
 from marram.images.errors import ImageError
-from marram.images.recipes import Package, Recipe
+from marram.images.recipes import HELM_PACKAGE, KUSTOMIZE_PACKAGE, Recipe
 
-HELM = Recipe(
-    "helm-3.19.0",
-    1,
-    (
-        Package(
-            "kubernetes-helm-3.19.0-h519d9b9_0.conda",
-            "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
-            ("bin/helm",),
-        ),
-    ),
-)
+HELM = Recipe("helm-3.19.0", 1, (HELM_PACKAGE,))
+KUSTOMIZE = Recipe("kustomize-5.8.1", 1, (KUSTOMIZE_PACKAGE,))
 
 
 def helm_program(cache: Cache) -> Path:

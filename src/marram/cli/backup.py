@@ -1,0 +1,9 @@
+"""`marram backup` and `restore`."""
+
+
+def backup() -> None:
+    raise NotImplementedError
+
+
+def restore() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`marram explain`."""
+
+
+def explain() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`marram install-service`."""
+
+
+def install_service() -> None:
+    raise NotImplementedError

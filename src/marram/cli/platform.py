@@ -1,0 +1,5 @@
+"""`marram platform check` and `install`."""
+
+
+def platform() -> None:
+    raise NotImplementedError
