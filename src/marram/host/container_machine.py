@@ -105,7 +105,7 @@ class ContainerDriver:
             layers = tuple(map(Path, json.loads(chosen.read_text())))
             if all(layer.is_dir() for layer in layers):
                 return layers
-        layers = self._site.cache.layers(instance.kubernetes)
+        layers = self._site.cache.image_layers(instance.kubernetes, instance.layers)
         draft = chosen.with_suffix(".draft")
         draft.write_text(json.dumps([str(layer) for layer in layers]))
         draft.replace(chosen)

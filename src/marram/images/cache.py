@@ -6,15 +6,23 @@ A layer is built aside and renamed into place, so one that exists is whole and n
 import fcntl
 import shutil
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from marram.images.errors import NotCached
+from marram.images.errors import ImageError, NotCached
 from marram.images.guest import build_guest, guest_recipe
 from marram.images.recipes import DEBIAN, KUBERNETES, RUNC, SYSTEM, Recipe
 from marram.images.releases import DEFAULT_MINOR
 
 __all__ = ["Cache", "NotCached"]
+
+SUPPLIED = "supplied-kubernetes"
+"""Begins the name of a layer of the operator's own binaries."""
+
+
+def built_layers(minor: str, debian: Recipe = DEBIAN) -> tuple[str, ...]:
+    """The names of the folders of the image that this Marram builds, top first."""
+    return tuple(each.folder_name for each in (guest_recipe(), KUBERNETES[minor], SYSTEM, debian))
 
 
 class Cache:
@@ -33,6 +41,23 @@ class Cache:
         lower = [self._require(recipe, minor or DEFAULT_MINOR) for recipe in recipes]
         self.add(guest_recipe(), lambda root: build_guest(root, self.tree(DEBIAN)))
         return (self.tree(guest_recipe()), *lower)
+
+    def image_layers(self, minor: str, names: Sequence[str]) -> tuple[Path, ...]:
+        """An image's folders. If the cache has lost one of Marram's own, today's take their place.
+
+        So a machine still boots after a restore onto a host where a newer Marram built the cache.
+        """
+        todays = self.layers(minor)
+        folders = tuple(self.root / name / "root" for name in names)
+        if names and all(folder.is_dir() for folder in folders):
+            return folders
+        supplied = [each for each in folders if each.parent.name.startswith(SUPPLIED)]
+        if not all(folder.is_dir() for folder in supplied):
+            raise ImageError(
+                "Its image has Kubernetes binaries that are not in the cache. Give the same files "
+                "to `sudo marram node-image build --binaries` again."
+            )
+        return (*supplied, *todays)
 
     @property
     def runc(self) -> Path:
@@ -86,7 +111,7 @@ def _make_public_folder(folder: Path) -> None:
 
 def _set_access(draft: Path, recipe: Recipe) -> None:
     """Makes a layer readable by everyone, whatever the umask."""
-    if recipe == DEBIAN:
+    if recipe.name == DEBIAN.name:
         # It has setuid programs and a writable /tmp. Inside a machine they are as Debian made
         # them, but on the host only root may enter the folder around them.
         (draft / "root").chmod(0o755)

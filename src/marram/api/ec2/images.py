@@ -1,4 +1,4 @@
-"""The node image of each Kubernetes release in the cache."""
+"""The node images of the Kubernetes releases in the cache."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from marram.api.ec2.filters import filtered, member
 from marram.api.operation import Call, Shape, any_resource, operation
-from marram.cloud.ec2.instances import ROOT_DEVICE, release_of
+from marram.cloud.ec2.images import NodeImage, all_images, image_named
+from marram.cloud.ec2.instances import ROOT_DEVICE
 from marram.cloud.ec2.records import RootVolume
 from marram.images.cache import NotCached
-from marram.images.releases import ARCHITECTURE, RELEASES, Release
+from marram.images.releases import ARCHITECTURE, Release
 from marram.wire.errors import AwsError
 
 if TYPE_CHECKING:
@@ -42,24 +43,31 @@ FILTERS = {
     page_key="ImageId",
 )
 def describe_images(call: Call, request: aws.DescribeImagesRequestTypeDef) -> Shape:
-    named = {cached_release(call, id).minor for id in set(request.get("ImageIds", []))}
+    named = [cached_image(call, id) for id in set(request.get("ImageIds", []))]
+    minors = call.cache.minors()
+    cached = (image for image in all_images(call.tx) if image.minor in minors)
     owned = {OWNER_ALIAS, OWNER_ID}.intersection(request.get("Owners") or [OWNER_ID])
-    images = (_shape(RELEASES[minor]) for minor in named or call.cache.minors() if owned)
+    images = (_shape(image) for image in named or cached if owned)
     return {"Images": filtered(call, request, images, FILTERS)}
 
 
+def cached_image(call: Call, image_id: str) -> NodeImage:
+    image = image_named(call.tx, image_id)
+    if image.minor not in call.cache.minors():
+        raise AwsError("InvalidAMIID.Unavailable", f"{image_id}: {NotCached(image.minor)}")
+    return image
+
+
 def cached_release(call: Call, image_id: str) -> Release:
-    release = release_of(image_id)
-    if release.minor not in call.cache.minors():
-        raise AwsError("InvalidAMIID.Unavailable", f"{image_id}: {NotCached(release.minor)}")
-    return release
+    return Release(cached_image(call, image_id).version)
 
 
-def _shape(release: Release) -> Shape:
+def _shape(image: NodeImage) -> Shape:
     return {
-        "ImageId": release.image_id,
-        "Name": release.image_name,
-        "Description": f"Debian with Kubernetes {release.version}",
+        "ImageId": image.id,
+        "Name": image.name,
+        "Description": image.description,
+        "CreationDate": f"{image.created:%Y-%m-%dT%H:%M:%S}.000Z",
         "Architecture": ARCHITECTURE,
         "ImageType": "machine",
         "Public": True,

@@ -5,7 +5,7 @@ from functools import partial
 
 from marram.api.ec2 import launch_settings
 from marram.api.ec2.access import access_by_id, access_to, access_to_create, instance_conditions
-from marram.api.ec2.images import cached_release
+from marram.api.ec2.images import cached_image
 from marram.api.ec2.instance_attributes import changed_metadata
 from marram.api.ec2.instance_shapes import reservation_shapes
 from marram.api.ec2.interfaces import (
@@ -135,7 +135,7 @@ def _spec(
     if version:
         settings["tags"] |= {ID_TAG: version.template_id, VERSION_TAG: str(version.number)}
     return LaunchSpec(
-        image_id=cached_release(call, required(request, "ImageId")).image_id,
+        image_id=cached_image(call, required(request, "ImageId")).id,
         instance_type=request.get("InstanceType", DEFAULT_TYPE.name),
         group_ids=network.group_ids,
         key_name=request.get("KeyName") or None,

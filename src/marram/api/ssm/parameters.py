@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from marram.api.operation import Access, Call, Shape, operation
-from marram.images.releases import IMAGE_DATE, RELEASES, Release
+from marram.cloud.ec2.images import NodeImage, all_images
+from marram.images.releases import RELEASES
 from marram.wire.errors import AwsError, shown
 
 PUBLIC = "/aws/service/"
@@ -18,24 +18,20 @@ VARIANTS = (
     "amazon-linux-2-gpu",
 )
 OTHER_IMAGES = {"/bottlerocket/": "Bottlerocket", "windows": "Windows", "arm64": "Arm"}
-PUBLISHED = datetime.strptime(IMAGE_DATE, "%Y%m%d").replace(tzinfo=UTC)
 
 
-def _parameters_of(release: Release) -> Iterator[tuple[str, str]]:
+def _parameters_of(image: NodeImage) -> Iterator[tuple[str, str]]:
     parts = {
-        "image_id": release.image_id,
-        "image_name": release.image_name,
-        "release_version": release.release_version,
+        "image_id": image.id,
+        "image_name": image.name,
+        "release_version": image.release_version,
         "schema_version": "2",
     }
     for variant in VARIANTS:
-        for image in ("recommended", release.image_name):
-            name = f"{IMAGES}{release.minor}/{variant}/{image}"
+        for label in ("recommended", image.name):
+            name = f"{IMAGES}{image.minor}/{variant}/{label}"
             yield name, json.dumps(parts, separators=(",", ":"))
             yield from ((f"{name}/{part}", value) for part, value in parts.items())
-
-
-VALUES = dict(pair for release in RELEASES.values() for pair in _parameters_of(release))
 
 
 def _access(call: Call, request: Shape) -> Iterator[Access]:
@@ -76,14 +72,21 @@ def _find(call: Call, name: str) -> Shape | None:
                 f"Marram has no {system} image, which {shown(name)} would name. "
                 f"Use {IMAGES}VERSION/{VARIANTS[0]}/recommended.",
             )
-    if name not in VALUES:
+    versions = [
+        (value, image)
+        for image in all_images(call.tx)
+        for known, value in _parameters_of(image)
+        if known == name
+    ]
+    if not versions:
         return None
+    value, image = versions[-1]
     return {
         "Name": name,
         "Type": "String",
-        "Value": VALUES[name],
-        "Version": 1,
-        "LastModifiedDate": PUBLISHED,
+        "Value": value,
+        "Version": len(versions),
+        "LastModifiedDate": image.created,
         "ARN": _arn(call, name),
         "DataType": "text",
     }

@@ -239,6 +239,8 @@ class Instance(Record, frozen=True, kw_only=True):
 
     host_id: str
     image_id: str
+    layers: tuple[str, ...] = ()
+    """Its image's."""
     kubernetes: str
     """The minor version in its image."""
     instance_type: str
