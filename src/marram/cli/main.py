@@ -18,6 +18,7 @@ _COMMANDS = {
     "account": "marram.cli.account:account",
     "addon": "marram.cli.addon:addon",
     "image": "marram.cli.image:image",
+    "node-image": "marram.cli.node_image:node_image",
     "trust": "marram.cli.trust:trust",
     "explain": "marram.cli.explain:explain",
     "backup": "marram.cli.backup:backup",
