@@ -137,6 +137,8 @@ class Member(Record, frozen=True, kw_only=True):
     """Where Marram reaches its API server, on port 443."""
     public_address: str | None = None
     """The cluster's, which no other may be given until this member has let go of it."""
+    stopped: bool = False
+    """Whether it should keep its data and addresses, and run nothing."""
 
     def uses(self) -> Iterable[str]:
         return [
@@ -161,6 +163,8 @@ class MemberStatus(Record, frozen=True, kw_only=True):
     """The cluster's `serial` that it runs with."""
     problem: str | None = None
     """Why the last start failed. The host keeps trying."""
+    stopped: bool = False
+    """Whether it was asked to stop, and has."""
 
     def uses(self) -> Iterable[str]:
         return [Member.key_of(self.id)]
