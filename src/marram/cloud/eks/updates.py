@@ -28,6 +28,12 @@ class UpdateResult(Record, frozen=True, kw_only=True):
     errors: tuple[Issue, ...] = ()
 
 
+class Cancellation(Record, frozen=True, kw_only=True):
+    """Under the update's id. Whatever carries the update out goes back, and ends it Cancelled."""
+
+    kind = "update-cancellation"
+
+
 def begin_update(
     tx: Transaction, subject: Record, type: str, params: dict[str, str], patience: timedelta
 ) -> Update:
@@ -55,3 +61,7 @@ def end_update(
 
 def updates_in_progress(tx: Transaction, subject: Record) -> list[Update]:
     return [each for each in tx.all(Update, owner=subject.key) if not tx.get(UpdateResult, each.id)]
+
+
+def is_cancelled(tx: Transaction, update: Update) -> bool:
+    return tx.get(Cancellation, update.id) is not None
