@@ -70,7 +70,7 @@ def test_a_rule_id_of_another_group_or_direction_revokes_nothing(ec2, group):
     assert ec2.describe_security_group_rules()["SecurityGroupRules"] == rules
 
 
-def test_a_group_named_in_anothers_rule_stays_until_that_is_revoked(ec2):
+def test_c1_a_group_named_in_anothers_rule_stays_until_that_is_revoked(ec2):
     vpc = make_vpc(ec2)
     web, db = make_group(ec2, vpc, "web"), make_group(ec2, vpc, "db")
     from_web = [HTTPS | {"UserIdGroupPairs": [{"GroupId": web}]}]

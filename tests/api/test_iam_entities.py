@@ -140,7 +140,7 @@ def test_a_trust_policy_is_checked_and_reads_back(cloud, iam):
     assert role["AssumeRolePolicyDocument"] == json.loads(document)
 
 
-def test_a_role_is_not_deleted_while_it_is_in_a_profile_or_has_a_policy(iam):
+def test_c7_a_role_is_not_deleted_while_it_is_in_a_profile_or_has_a_policy(iam):
     role = {"RoleName": "web"}
     profile = {"InstanceProfileName": "servers"}
     managed = {"PolicyArn": "arn:aws:iam::aws:policy/IAMReadOnlyAccess"}

@@ -13,6 +13,7 @@ from marram.controllers.clusters import cluster_controller
 from marram.controllers.collector import collector
 from marram.controllers.instances import instance_controller
 from marram.controllers.kube_clients import KubeClients
+from marram.controllers.leftovers import blocked_teardowns
 from marram.controllers.load_balancing import load_balancing_reconcilers
 from marram.controllers.nat_gateways import nat_reconcilers
 from marram.controllers.node_reconcilers import node_reconcilers
@@ -37,6 +38,7 @@ def controllers(
         cluster_update_controller(database, clients),
         *upgrade_reconcilers(database, clients, blobs),
         *cluster_life_reconcilers(database, clients, blobs),
+        *blocked_teardowns(database),
         *nat_reconcilers(database),
         *load_balancing_reconcilers(database),
         *volume_reconcilers(database),

@@ -54,7 +54,11 @@ class Balancers:
         if balancer is None:
             return SETTLED
         if balancer.deleting:
-            await self._remove(balancer)
+            try:
+                await self._remove(balancer)
+            except Exception as error:
+                await self._note(id, problem=str(error))
+                raise
             return SETTLED
         running = await self._sandboxes.generation(_name(id)) == GENERATION
         if not running:

@@ -1,5 +1,7 @@
 """Plain LoadBalancer Services, and what a deleted cluster takes with it and leaves."""
 
+from itertools import permutations
+
 import pytest
 
 from marram.cloud.eks.leftovers import CONTROLLER_TAG, leftover_volumes
@@ -196,6 +198,24 @@ def _as_a_controller_makes(site, services, name, cluster, stack="ingress.k8s.aws
     arn = balancer["LoadBalancerArn"]
     elb.create_listener(LoadBalancerArn=arn, Protocol="HTTP", Port=80, DefaultActions=[forward])
     return arn, group
+
+
+def test_c2_marrams_groups_go_though_they_name_each_other_and_then_the_vpc_can(site, services):
+    services.route_out()
+    services.put()
+    site.until(services.hostname)
+    (plain,) = site.record(LoadBalancer).group_ids
+    _, controllers = _as_a_controller_makes(site, services, "ours", "demo")
+    for group, peer in permutations([services.node_group, plain, controllers], 2):
+        rule = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": peer}]}
+        site.ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[rule])
+
+    site.delete_cluster()
+    site.ec2.detach_internet_gateway(InternetGatewayId=services.gateway, VpcId=site.vpc)
+    for subnet in site.subnets:
+        site.ec2.delete_subnet(SubnetId=subnet)
+    site.ec2.delete_vpc(VpcId=site.vpc)
+    assert not site.ec2.describe_security_groups()["SecurityGroups"]
 
 
 def test_c3_a_deleted_cluster_takes_its_own_balancers_groups_and_rules(site, services):

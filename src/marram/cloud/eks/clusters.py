@@ -12,7 +12,6 @@ from marram.cloud.ec2.records import (
     NetworkInterface,
     PublicAddress,
     SecurityGroup,
-    SecurityGroupRule,
     Subnet,
     Vpc,
 )
@@ -25,17 +24,18 @@ from marram.cloud.eks.records import (
     ClusterStatus,
     Issue,
     Member,
-    MemberStatus,
 )
 from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.installation import AddressesExhausted, claim_service_address
 from marram.cloud.placement import NoCapacity, place_member
 from marram.cloud.record import Record, new_id
+from marram.cloud.teardown import obstacles
 from marram.cloud.transaction import Transaction
 from marram.pki.certificates import new_authority, new_key
 from marram.wire.errors import AwsError
 
 CREATION_PATIENCE = timedelta(minutes=5)
+MAX_ISSUES = 10
 
 
 def add_cluster(tx: Transaction, draft: Cluster, *, public: bool) -> Cluster:
@@ -129,37 +129,17 @@ def begin_cluster_update(
 
 def teardown_issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
     """What a cluster's deletion waits for that will not go by itself."""
-    issues = held_groups(tx, cluster, "ConfigurationConflict")
-    for member in tx.all(Member, cluster_id=cluster.id):
-        status = tx.get(MemberStatus, member.id)
-        if status and status.problem:
-            issues.append(Issue("InternalFailure", status.problem, (member.id,)))
-    return issues
+    return held_groups(tx, cluster, "ConfigurationConflict")
 
 
 def held_groups(
     tx: Transaction, owner: Record, code: str, going: Iterable[Record] = ()
 ) -> list[Issue]:
-    """What names a security group of `owner`, and goes neither with it nor with `going`."""
-    groups = tx.all(SecurityGroup, owner=owner.key)
-    ours = {record.key for record in (owner, *groups, *going)}
+    """What holds up the deletion of `owner` and of `going`. `code` is for a user's resource."""
     return [
-        Issue(
-            code,
-            f"The {owner.kind}'s security group {group.id} cannot be deleted while "
-            f"{_describe(user)} names it. The deletion goes on by itself once that is removed.",
-            (group.id, user.id),
-        )
-        for group in groups
-        for user in tx.dependants(group)
-        if user.owner not in ours and not user.deleting
+        Issue(code if each.users else "InternalFailure", each.message, each.resource_ids)
+        for each in obstacles(tx, owner, going)[:MAX_ISSUES]
     ]
-
-
-def _describe(user: Record) -> str:
-    if isinstance(user, SecurityGroupRule):
-        return f"the rule {user.id} of security group {user.group_id}"
-    return f"the {user.kind.replace('-', ' ')} {user.id}"
 
 
 def _new_cluster_group(tx: Transaction, cluster: Cluster) -> SecurityGroup:
