@@ -85,7 +85,7 @@ class Cluster:
     def wait(self):
         # The waiters sleep for 30 s between looks, so they only confirm.
         until(lambda: self.describe()["status"] != "CREATING")
-        self.marram.aws(f"eks wait cluster-active --name {self.name}")
+        self._confirm("cluster_active", name=self.name)
         self.marram.aws(f"eks update-kubeconfig --name {self.name} --alias {self.name}")
         return self
 
@@ -97,9 +97,7 @@ class Cluster:
             *options,
         )
         until(lambda: self.group(name)["status"] != "CREATING")
-        self.marram.aws(
-            f"eks wait nodegroup-active --cluster-name {self.name} --nodegroup-name {name}"
-        )
+        self._confirm("nodegroup_active", clusterName=self.name, nodegroupName=name)
 
     def delete_group(self, name):
         self.eks.delete_nodegroup(clusterName=self.name, nodegroupName=name)
@@ -110,7 +108,10 @@ class Cluster:
             self.delete_group(name)
         self.marram.aws(f"eks delete-cluster --name {self.name}")
         until(lambda: self.name not in self.eks.list_clusters()["clusters"])
-        self.marram.aws(f"eks wait cluster-deleted --name {self.name}")
+        self._confirm("cluster_deleted", name=self.name)
+
+    def _confirm(self, waiter, **names):
+        self.eks.get_waiter(waiter).wait(**names)
 
     def kubectl(self, *arguments, **options):
         """With an `env`, it signs in as the kubeconfig says."""

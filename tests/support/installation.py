@@ -35,6 +35,7 @@ def until(condition, seconds=120):
     """The first true value of `condition`, whose failed assertions count as false till the end."""
     deadline = time.monotonic() + seconds
     while True:
+        asked = time.monotonic()
         try:
             value = condition()
             assert value, f"still {value!r} after {seconds} s"
@@ -42,7 +43,8 @@ def until(condition, seconds=120):
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-        time.sleep(0.2)
+        # A look that starts a program would otherwise take the cores from what it waits for.
+        time.sleep(min(0.2 + 3 * (time.monotonic() - asked), 1.5))
 
 
 def is_alive(pid):
