@@ -6,6 +6,7 @@ A layer is built aside and renamed into place, so one that exists is whole and n
 import fcntl
 import shutil
 import stat
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -92,6 +93,8 @@ class Cache:
                 (draft / "root").mkdir()
                 build(draft / "root")
                 _set_access(draft, recipe)
+                # Or a power cut could leave a layer that looks whole, and is never built again.
+                subprocess.run(["sync", "--file-system", draft], check=True)
                 draft.rename(self.root / recipe.folder_name)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

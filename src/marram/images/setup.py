@@ -1,7 +1,6 @@
 """Fetches and builds what the cache lacks."""
 
 import platform
-import subprocess
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -34,7 +33,7 @@ def setup(cache: Cache, minors: Iterable[str], progress: Callable[[str], None]) 
     def step(description: str, recipe: Recipe, build: Callable[[Path], None]) -> None:
         if not cache.has(recipe):
             progress(description)
-            add_durably(cache, recipe, build)
+            cache.add(recipe, build)
 
     step("Building Debian 13 for the nodes (about a minute)", DEBIAN, build_debian)
     step("Adding the system programs and images", SYSTEM, partial(_build_system, cache))
@@ -43,15 +42,6 @@ def setup(cache: Cache, minors: Iterable[str], progress: Callable[[str], None]) 
         recipe = KUBERNETES[minor]
         description = f"Fetching Kubernetes {RELEASES[minor].version}"
         step(description, recipe, partial(_build_kubernetes, recipe))
-
-
-def add_durably(cache: Cache, recipe: Recipe, build: Callable[[Path], None]) -> None:
-    def build_and_flush(root: Path) -> None:
-        build(root)
-        # Or a power cut could leave a layer that looks whole, and is never built again.
-        subprocess.run(["sync", "--file-system", root], check=True)
-
-    cache.add(recipe, build_and_flush)
 
 
 def _build_system(cache: Cache, root: Path) -> None:

@@ -13,7 +13,6 @@ from marram.images.debian import build_debian
 from marram.images.errors import ImageError
 from marram.images.recipes import DEBIAN, Recipe
 from marram.images.releases import RELEASES, Release
-from marram.images.setup import add_durably
 
 NODE_PROGRAMS = ("kubelet", "kube-proxy")
 _VERSION = re.compile(r"Kubernetes v(\d+\.\d+\.\d+)")
@@ -53,13 +52,13 @@ def add_binaries(cache: Cache, binaries: Binaries) -> Recipe:
             shutil.copy(file, programs)
 
     recipe = Recipe(SUPPLIED, 1, tuple(f"{file.name} {_digest(file)}" for file in binaries.files))
-    add_durably(cache, recipe, copy)
+    cache.add(recipe, copy)
     return recipe
 
 
 def add_todays_debian(cache: Cache) -> Recipe:
     recipe = Recipe(DEBIAN.name, DEBIAN.revision, (*DEBIAN.inputs, datetime.now(UTC).isoformat()))
-    add_durably(cache, recipe, build_debian)
+    cache.add(recipe, build_debian)
     return recipe
 
 

@@ -12,6 +12,7 @@ from marram.cloud.elb.balancers import delete_balancer
 from marram.cloud.elb.records import LoadBalancer, TargetGroup
 from marram.cloud.elb.routing import rules_forwarding_to
 from marram.cloud.elb.target_groups import delete_target_group
+from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 
 CONTROLLER_TAG = "elbv2.k8s.aws/cluster"
@@ -19,6 +20,11 @@ ORIGIN_TAGS = {"ingress.k8s.aws/stack", "service.k8s.aws/stack", "elbv2.k8s.aws/
 """People give their own resources the cluster's tag too, to satisfy the controller's policy."""
 BINDING_MARK = "elbv2.k8s.aws/targetGroupBinding=shared"
 """How the controller describes its rules in the nodes' groups. The built-in one adds its tag."""
+
+
+def made_by_controller(cluster: Cluster, record: Record) -> bool:
+    tagged = record.tags.get(CONTROLLER_TAG) == cluster.name
+    return tagged and not ORIGIN_TAGS.isdisjoint(record.tags)
 
 
 def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
@@ -29,8 +35,7 @@ def adopt_balancers(tx: Transaction, cluster: Cluster) -> None:
     """
 
     def is_ours(record: LoadBalancer | TargetGroup | SecurityGroup) -> bool:
-        tagged = record.tags.get(CONTROLLER_TAG) == cluster.name
-        return tagged and not ORIGIN_TAGS.isdisjoint(record.tags) and record.owner is None
+        return made_by_controller(cluster, record) and record.owner is None
 
     for service in tx.all(BalancedService, cluster_id=cluster.id):
         _adopt_service(tx, cluster, service)
