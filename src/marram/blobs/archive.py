@@ -4,6 +4,7 @@ Each segment is an SQLite file, which brings atomic appends and the order by tim
 is written to, and the oldest goes when there are too many. Any thread may use an archive.
 """
 
+import errno
 import fcntl
 import heapq
 import os
@@ -184,10 +185,18 @@ def _expire(segment: Path, before: int) -> None:
 @contextmanager
 def _opened(segment: Path) -> Iterator[sqlite3.Connection]:
     """Commits at the end of the block."""
-    with closing(sqlite3.connect(segment)) as db:
-        # With less, a power cut just after a commit can bring its journal back, and undo it.
-        db.execute("PRAGMA synchronous = EXTRA")
-        if db.execute("PRAGMA user_version").fetchone() == (0,):
-            db.executescript(SCHEMA)
-        with db:
-            yield db
+    try:
+        with closing(sqlite3.connect(segment)) as db:
+            # With less, a power cut just after a commit can bring its journal back, and undo it.
+            db.execute("PRAGMA synchronous = EXTRA")
+            if db.execute("PRAGMA user_version").fetchone() == (0,):
+                db.executescript(SCHEMA)
+            with db:
+                yield db
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
+        # A reader could not give an empty segment its tables either.
+        if segment.stat().st_size == 0:
+            segment.unlink()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(segment)) from error

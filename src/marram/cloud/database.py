@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import os
 import pkgutil
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -153,7 +153,37 @@ class Database:
                 value = self._cipher.decrypt(value[:NONCE_BYTES], value[NONCE_BYTES:], key.encode())
             except InvalidTag:
                 raise StoreError(f"{key} was not encrypted with this store.key.") from None
-        return msgspec.json.decode(value, type=kind)
+        return _whole(key, value, kind)
+
+
+def _whole(key: str, value: bytes, kind: type[Record]) -> Record:
+    """Refuses a record of which the next write would lose a part."""
+    try:
+        record = msgspec.json.decode(value, type=kind)
+    except msgspec.ValidationError as error:
+        raise StoreError(
+            f"{key} has a value that only a newer Marram knows ({error}). Use that one."
+        ) from None
+    except msgspec.DecodeError as error:
+        raise StoreError(f"{key} is damaged: {error}.") from None
+    if (kept := msgspec.json.encode(record)) != value:
+        for field in _dropped(msgspec.json.decode(value), msgspec.json.decode(kept)):
+            raise StoreError(
+                f"{key} has the field {field}, which only a newer Marram knows. Use that one."
+            )
+    return record
+
+
+def _dropped(stored: object, kept: object, path: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(kept, dict):
+        for name, value in stored.items():
+            if name in kept:
+                yield from _dropped(value, kept[name], f"{path}{name}.")
+            else:
+                yield path + name
+    elif isinstance(stored, list) and isinstance(kept, list):
+        for items in zip(stored, kept, strict=False):
+            yield from _dropped(*items, path)
 
 
 def _stored_key(key: str) -> str:

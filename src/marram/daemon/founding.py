@@ -5,6 +5,7 @@ import secrets
 from ipaddress import IPv4Network
 
 from marram.cloud.ec2.default_vpc import create_default_vpc
+from marram.cloud.ec2.images import record_built_images
 from marram.cloud.iam.access_keys import new_access_key
 from marram.cloud.iam.accounts import new_account_id
 from marram.cloud.iam.operator import OPERATOR_NAME, create_operator
@@ -15,6 +16,8 @@ from marram.cloud.transaction import Transaction
 from marram.daemon import node_settings
 from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings
+from marram.images.cache import built_layers
+from marram.images.releases import RELEASES
 from marram.linux.routes import Route, routes
 from marram.pki.certificates import new_authority
 from marram.wire.sigv4 import Credentials
@@ -46,6 +49,7 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
         extra_cas=node_settings.read_authorities(settings.extra_cas),
         registry_mirrors=node_settings.mirror_urls(settings.registry_mirrors),
     )
+    record_built_images(tx, {minor: built_layers(minor) for minor in RELEASES})
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     host = tx.find(Host) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
     tx.update(

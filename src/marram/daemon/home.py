@@ -31,6 +31,10 @@ class Home:
         return self.root / "state"
 
     @property
+    def store(self) -> Path:
+        return self.state / "store.db"
+
+    @property
     def store_key(self) -> Path:
         return self.state / "store.key"
 

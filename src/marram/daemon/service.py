@@ -2,18 +2,15 @@
 
 import asyncio
 import os
-import secrets
 import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 import structlog
 import uvloop
 
 from marram.blobs.folder import Blobs
-from marram.cloud.database import Database
 from marram.cloud.installation import installation_of
 from marram.cloud.reconciling import reconciling
 from marram.controllers.all import controllers
@@ -22,34 +19,26 @@ from marram.daemon import lock
 from marram.daemon.client_files import write_client_files
 from marram.daemon.errors import UserError
 from marram.daemon.founding import found
-from marram.daemon.home import Connection, Home
+from marram.daemon.home import Connection
 from marram.daemon.listeners import listen_in_edge, listen_in_vpc
+from marram.daemon.log_output import configure_log
+from marram.daemon.records import open_records
 from marram.daemon.settings import Settings
 from marram.host.agent import Agent
+from marram.host.boots import begin_boot
 from marram.host.site import Site
 from marram.images.cache import Cache
 from marram.linux.commands import CommandFailed
 from marram.store.interface import StoreError
-from marram.store.sqlite import SqliteStore
 from marram.web.admin.actions import AdminContext
 from marram.web.gateway import Gateway
-
-KEY_BYTES = 32
 
 log = structlog.get_logger()
 
 
 def serve(settings: Settings, on_ready: Callable[[], None]) -> None:
     """Runs until SIGTERM or SIGINT. Workloads go on after it returns."""
-    structlog.configure(
-        processors=[
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.add_log_level,
-            structlog.dev.ConsoleRenderer(
-                colors=False, exception_formatter=structlog.dev.plain_traceback
-            ),
-        ]
-    )
+    configure_log()
     os.umask(0o022)
     with lock.holding(settings.home):
         try:
@@ -66,7 +55,8 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
     site, blobs = Site(home.state, Cache(settings.cache)), Blobs(home.state / "blobs")
 
     async with AsyncExitStack() as stack:
-        database = await _open_database(stack, home)
+        database = await stack.enter_async_context(open_records(home))
+        begin_boot(site)
         operator = await database.transact(lambda tx: found(tx, settings, site.scope))
         installation = installation_of(database.read())
 
@@ -93,22 +83,3 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
         on_ready()
         await stopping.wait()
     log.info("stopped")
-
-
-async def _open_database(stack: AsyncExitStack, home: Home) -> Database:
-    home.state.mkdir(0o700, exist_ok=True)
-    path, key_file = home.state / "store.db", home.store_key
-    if not path.exists():
-        _write_key(key_file)
-    elif not key_file.exists() or key_file.stat().st_size != KEY_BYTES:
-        raise UserError(f"{key_file} is missing or damaged, and {path} cannot be read without it.")
-    store = SqliteStore(path)
-    stack.push_async_callback(store.close)
-    return await stack.enter_async_context(Database.open(store, key_file.read_bytes()))
-
-
-def _write_key(path: Path) -> None:
-    path.touch(0o600)
-    with path.open("wb", buffering=0) as file:
-        file.write(secrets.token_bytes(KEY_BYTES))
-        os.fsync(file)

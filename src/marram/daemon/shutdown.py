@@ -10,6 +10,7 @@ from marram.daemon.home import Home
 from marram.daemon.settings import Settings
 from marram.daemon.trust import remove_trust
 from marram.host.agent import leave_host
+from marram.host.boots import forget_earlier_boot
 from marram.host.sandboxes import STOP_SECONDS
 from marram.host.site import Site
 from marram.images.cache import Cache
@@ -28,6 +29,7 @@ def shut_down(settings: Settings, *, destroy: bool) -> None:
         )
     with lock.holding(home):
         site = Site(home.state, Cache(settings.cache))
+        forget_earlier_boot(site)
         try:
             asyncio.run(leave_host(site, grace_seconds=0 if destroy else STOP_SECONDS))
         except CommandFailed as error:

@@ -12,6 +12,7 @@ from tempfile import NamedTemporaryFile
 
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
+from marram.linux.durable import write_durably
 
 SYSTEM_FOLDER = Path("/usr/local/share/ca-certificates")
 DOCKER_FOLDER = Path("/etc/docker/certs.d")
@@ -30,9 +31,7 @@ def add_trust(home: Home, domain: str, certificate: str, registries: Iterable[st
     folders = [SYSTEM_FOLDER, *(DOCKER_FOLDER / registry for registry in registries)]
     files = [folder / f"{domain}.crt" for folder in folders]
     missing = {parent for file in files for parent in file.parents if not parent.exists()}
-    draft = _ledger(home).with_suffix(".draft")
-    draft.write_text(json.dumps(sorted(map(str, {*_made(home), *missing, *files}))))
-    draft.replace(_ledger(home))
+    write_durably(_ledger(home), json.dumps(sorted(map(str, {*_made(home), *missing, *files}))))
     for folder in sorted(missing):
         folder.mkdir()
         folder.chmod(0o755)

@@ -1,5 +1,6 @@
 """Whom a machine trusts: its key pair's holder over SSH, Marram, and the site's authorities."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -36,8 +37,9 @@ def trust(site_authorities: bytes) -> None:
 def serve_ssh(supervisor: Supervisor, public_key: bytes) -> None:
     try:
         # As with cloud-init, what the user does to the keys after the first boot stays.
-        if not HOST_KEY.exists():
+        if not (HOST_KEY.exists() and HOST_KEY.stat().st_size):
             _authorize(public_key)
+            HOST_KEY.unlink(missing_ok=True)  # A power cut left it empty.
             generate = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(HOST_KEY)]
             subprocess.run(generate, check=True)
     except (OSError, LookupError, subprocess.CalledProcessError) as error:
@@ -49,6 +51,8 @@ def serve_ssh(supervisor: Supervisor, public_key: bytes) -> None:
 
 def _authorize(public_key: bytes) -> None:
     AUTHORIZED_KEYS.parent.mkdir(0o700, exist_ok=True)
-    AUTHORIZED_KEYS.write_bytes(public_key)
+    with AUTHORIZED_KEYS.open("wb", buffering=0) as file:
+        file.write(public_key)
+        os.fsync(file)
     for path in (AUTHORIZED_KEYS.parent, AUTHORIZED_KEYS):
         shutil.chown(path, USER, USER)

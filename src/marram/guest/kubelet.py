@@ -26,6 +26,8 @@ sandbox_image = "marram.internal/pause:1"
 # A machine may lack the right to lower scores, and must not load profiles into the host's kernel.
 restrict_oom_score_adj = true
 disable_apparmor = true
+# Otherwise a power cut leaves an image that counts as pulled, and whose files are empty.
+image_pull_with_sync_fs = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/opt/cni/bin"

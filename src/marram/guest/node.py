@@ -1,6 +1,7 @@
 """Turns a machine into a node of a cluster."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from marram.guest.metadata import Metadata, persistently
 from marram.guest.site_settings import SiteSettings
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData
+
+UNSYNCED = Path("/var/lib/containerd/unsynced")
+"""While it exists, a power cut may leave the built-in images with empty files."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
     _write("/etc/containerd/config.toml", kubelet.CONTAINERD_CONFIG)
     for path, text in registries.hosts_files(site["mirrors"]).items():
         _write(path, text)
+    if UNSYNCED.exists():
+        shutil.rmtree(UNSYNCED.parent, ignore_errors=True)
     supervisor.start("containerd", ["containerd"], site["containerd_environment"])
 
     facts = persistently("read metadata", _read_facts)
@@ -43,9 +49,10 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
     _install_credential_provider(site["ecr_registries"], facts.name, answer["server"])
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
-    persistently("import the built-in images", lambda: _run(*kubelet.IMPORT_IMAGES))
+    persistently("import the built-in images", _import_images)
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
+    persistently("sync the built-in images", _sync_images)
     persistently("pin the built-in images", _pin_images)
 
 
@@ -79,6 +86,16 @@ def _install_credential_provider(patterns: list[str], node: str, server: str) ->
     _write(registries.PROVIDER_CONFIG_FILE, json.dumps(config, indent=2))
     _write(registries.PROVIDER, registries.PROVIDER_SCRIPT)
     registries.PROVIDER.chmod(0o755)
+
+
+def _import_images() -> None:
+    UNSYNCED.touch()
+    _run(*kubelet.IMPORT_IMAGES)
+
+
+def _sync_images() -> None:
+    _run("sync", "--file-system", str(UNSYNCED))
+    UNSYNCED.unlink()
 
 
 def _pin_images() -> None:

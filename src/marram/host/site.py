@@ -7,6 +7,7 @@ from pathlib import Path
 
 from marram.images.cache import Cache
 from marram.images.recipes import RUNC
+from marram.linux.durable import sync
 from marram.linux.namespaces import Namespace
 from marram.linux.routes import LINK_PREFIX
 
@@ -30,6 +31,8 @@ class Site:
 
         def copy(root: Path) -> None:
             shutil.copytree(self.cache.runc.parents[1], root, symlinks=True, dirs_exist_ok=True)
+            for path in root.rglob("*"):
+                sync(path)
 
         own = Cache(self.state / "programs")
         own.add(RUNC, copy)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from marram.linux.commands import run
+from marram.linux.durable import rename_durably
 
 # No inode table, journal or spare superblock is written, so a new disk takes milliseconds.
 _FORMAT = (
@@ -22,5 +23,5 @@ def ensure_disk(path: Path, size_gib: int) -> Path:
             draft.chmod(0o600)
             file.truncate(size_gib << 30)
         run("mkfs.ext4", *_FORMAT, draft)
-        draft.replace(path)
+        rename_durably(draft, path)
     return path

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ class Runc:
                 raise CommandFailed(f"The sandbox did not start: {cause}")
 
     def find(self, name: str) -> Running | None:
-        if not (self.state / name / "state.json").exists():
+        if not self._is_noted(name):
             return None
         state = json.loads(run(*self.command("state", name)))
         if state["status"] not in ("running", "paused"):
@@ -72,8 +73,10 @@ class Runc:
 
     def delete(self, name: str) -> None:
         """Kill what is left of it, and remove its cgroups and its loop devices."""
-        if (self.state / name).exists():
+        if self._is_noted(name):
             run(*self.command("delete", "--force", name))
+        elif (self.state / name).exists():
+            shutil.rmtree(self.state / name)
         if loops := self.loops(name):
             loops.release()
 
@@ -87,6 +90,12 @@ class Runc:
     def command(self, *arguments: str) -> list[str]:
         driver = ["--systemd-cgroup"] if _has_systemd() else []
         return [str(self.program), "--root", str(self.state), *driver, *arguments]
+
+    def _is_noted(self, name: str) -> bool:
+        """A power cut may leave the note empty, and runc then refuses even to delete it."""
+        with suppress(FileNotFoundError):
+            return (self.state / name / "state.json").stat().st_size > 0
+        return False
 
 
 def _mount_then_run(spec: Spec) -> str:

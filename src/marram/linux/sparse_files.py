@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from marram.linux.durable import sync
+
 STEP_BYTES = 32 << 20
 
 
@@ -24,7 +26,7 @@ async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
         await asyncio.to_thread(grow, draft, size)
         draft.replace(path)
         for folder in (path.parent, path.parent.parent):
-            await asyncio.to_thread(_sync, folder)
+            await asyncio.to_thread(sync, folder)
     finally:
         await asyncio.to_thread(draft.unlink, missing_ok=True)
 
@@ -32,7 +34,7 @@ async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
 def grow(path: Path, size: int) -> None:
     """Never shrinks: a growth that was reported as failed may have happened, and been used."""
     os.truncate(path, max(size, path.stat().st_size))
-    _sync(path)
+    sync(path)
 
 
 def erase(path: Path) -> None:
@@ -74,11 +76,3 @@ def _copy_some(source: Path, target: Path, position: int) -> int | None:
             copied = os.copy_file_range(*descriptors, length, start, start)
             position, left = start + copied, left - copied
     return position
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

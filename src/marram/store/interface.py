@@ -22,6 +22,10 @@ class Compacted(StoreError):
     """A watch asked for history that is gone: list again, then watch from there."""
 
 
+class StoreFull(StoreError):
+    """The disk has no room. The same write succeeds once it has."""
+
+
 class TooLarge(StoreError):
     """A transaction is past the limits above."""
 

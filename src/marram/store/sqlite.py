@@ -5,11 +5,13 @@ import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from marram.store.formats import FORMAT_VERSION as FORMAT_VERSION
+from marram.store.formats import migrate, readable_format
 from marram.store.interface import (
     ABSENT,
     MAX_TRANSACTION_KEYS,
@@ -20,21 +22,13 @@ from marram.store.interface import (
     Entry,
     Listing,
     StoreError,
+    StoreFull,
     TooLarge,
 )
 
-FORMAT_VERSION = 1
 HISTORY = 4096
 LEASES = "leases/"
-
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL);
-CREATE TABLE head (revision INTEGER NOT NULL);
-INSERT INTO head VALUES (0);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 T = TypeVar("T")
 
@@ -129,7 +123,7 @@ class SqliteStore:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except sqlite3.Error as error:
-            raise StoreError(f"The store failed: {error}.") from error
+            raise _failure("The store failed", error) from error
 
     async def _commit_proposals(self) -> None:
         while self._proposals:
@@ -183,21 +177,24 @@ def _head(db: sqlite3.Connection) -> int:
 
 
 def _open(path: Path) -> tuple[sqlite3.Connection, int]:
+    path.touch(0o600)
     try:
-        path.touch(0o600)
-        db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            db.close()
-            raise StoreError(
-                f"{path} has format {version}, and this Marram reads up to format "
-                f"{FORMAT_VERSION}. Use the newer Marram that wrote it."
-            )
-        db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = FULL")
-        if version == 0:
-            db.executescript(SCHEMA)
-        db.execute("DELETE FROM entries WHERE key GLOB ?", (LEASES + "*",))
-        return db, _head(db)
+        with ExitStack() as unless_opened:
+            db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            unless_opened.callback(db.close)
+            readable_format(db, path)
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            migrate(db, path)
+            db.execute("DELETE FROM entries WHERE key GLOB ?", (LEASES + "*",))
+            revision = _head(db)
+            unless_opened.pop_all()
+            return db, revision
     except sqlite3.Error as error:
-        raise StoreError(f"{path} cannot be opened: {error}.") from error
+        raise _failure(f"{path} cannot be opened", error) from error
+
+
+def _failure(what: str, error: sqlite3.Error) -> StoreError:
+    if getattr(error, "sqlite_errorcode", None) in _NO_ROOM:
+        return StoreFull(f"{what}: the host's disk is full.")
+    return StoreError(f"{what}: {error}.")

@@ -3,6 +3,7 @@
 import hmac
 import json
 import re
+from contextlib import suppress
 
 import msgspec
 
@@ -83,8 +84,10 @@ class Webhooks:
     def _log(self, cluster: Cluster, level: str, message: str, /, **more: object) -> None:
         if "authenticator" in cluster.log_types:
             fields = {"time": f"{now():%Y-%m-%dT%H:%M:%SZ}", "level": level, "msg": message, **more}
-            line = " ".join(f"{name}={json.dumps(value)}" for name, value in fields.items())
-            with self._blobs.path(authenticator_blob(cluster.id)).open("a") as log:
+            line = " ".join(f"{key}={json.dumps(value)}" for key, value in fields.items())
+            name = authenticator_blob(cluster.id)
+            # A full disk must not keep anyone from signing in.
+            with suppress(OSError), self._blobs.path(name).open("a") as log:
                 log.write(line + "\n")
 
 

@@ -1,0 +1,66 @@
+"""Opens a home's records: to serve them, or only to look."""
+
+import secrets
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from marram.cloud.database import Database
+from marram.cloud.transaction import Transaction
+from marram.daemon.errors import UserError
+from marram.daemon.home import Home
+from marram.linux.durable import sync, write_durably
+from marram.store.formats import copy_store, readable_format
+from marram.store.interface import StoreError
+from marram.store.sqlite import SqliteStore
+
+KEY_BYTES = 32
+
+
+@asynccontextmanager
+async def open_records(home: Home) -> AsyncIterator[Database]:
+    """Makes the store, or migrates it. The caller holds the home's lock."""
+    home.state.mkdir(0o700, exist_ok=True)
+    if not home.store.exists():
+        write_durably(home.store_key, secrets.token_bytes(KEY_BYTES))
+        sync(home.root)
+    async with _opened(home.store, _key(home)) as database:
+        yield database
+
+
+async def read_records(home: Home) -> Transaction:
+    """From a copy, so a service may be running. It refuses whatever a start would refuse."""
+    key = _key(home)
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, home.store.name)
+        try:
+            with closing(sqlite3.connect(home.store)) as db:
+                readable_format(db, home.store)
+                copy_store(db, copy)
+            async with _opened(copy, key) as database:
+                return database.read()
+        except sqlite3.Error as error:
+            raise UserError(f"{home.store} cannot be read: {error}.") from error
+        except StoreError as error:
+            raise UserError(str(error)) from error
+
+
+@asynccontextmanager
+async def _opened(path: Path, key: bytes) -> AsyncIterator[Database]:
+    store = SqliteStore(path)
+    try:
+        async with Database.open(store, key) as database:
+            yield database
+    finally:
+        await store.close()
+
+
+def _key(home: Home) -> bytes:
+    file = home.store_key
+    if not file.exists() or file.stat().st_size != KEY_BYTES:
+        raise UserError(
+            f"{file} is missing or damaged, and {home.store} cannot be read without it."
+        )
+    return file.read_bytes()
