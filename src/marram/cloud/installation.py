@@ -33,6 +33,8 @@ class Installation(Record, frozen=True, kw_only=True):
     extra_cas: str = ""
     """Authorities that machines trust, in PEM."""
     registry_mirrors: dict[str, tuple[str, ...]] = {}
+    snapshot_hours: float = 6.0
+    snapshots_kept: int = 8
     session_key: bytes
     """Seals temporary credentials and metadata tokens."""
 

@@ -26,9 +26,9 @@ class Reconciler:
 
 class Loop:
     def __init__(self, reconciler: Reconciler) -> None:
-        self.queue = WorkQueue(reconciler.name, self._pass)
         self._reconciler = reconciler
         self._prefix = reconciler.kind.key_of("") if reconciler.kind else ""
+        self.queue = WorkQueue(reconciler.name, self._pass, prefix=self._prefix)
         self._readers: defaultdict[Topic, set[str]] = defaultdict(set)
         self._reads: dict[str, set[Topic]] = {}
 

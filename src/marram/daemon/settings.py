@@ -33,6 +33,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     no_proxy: str | tuple[str, ...] = ()
     extra_cas: tuple[Path, ...] = ()
     registry_mirrors: dict[str, str | tuple[str, ...]] = {}
+    snapshot_hours: Annotated[float, msgspec.Meta(ge=0, le=8760)] = 6.0
+    """Between two scheduled snapshots of a cluster. With 0 there are none."""
+    snapshots_kept: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 8
+    audit_mib: Annotated[int, msgspec.Meta(ge=1)] = 128
+    """What each of the audit log's streams may take."""
 
 
 def load_home() -> Home:
