@@ -1,9 +1,80 @@
 """`marram backup` and `restore`."""
 
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
 
-def backup() -> None:
-    raise NotImplementedError
+from cyclopts import Parameter, validators
+
+from marram.daemon.errors import UserError
+from marram.daemon.settings import load_home, load_settings
 
 
-def restore() -> None:
-    raise NotImplementedError
+def backup(
+    archive: Path,
+    /,
+    *,
+    key: Path,
+    pause: Annotated[int, Parameter(validator=validators.Number(gt=0, lte=86_400))] = 30,
+) -> None:
+    """Write the whole installation, running or not, to one encrypted file.
+
+    Parameters
+    ----------
+    archive
+        The file to make.
+    key
+        The file with the key, which is made if it is missing. Keep it apart from the archive.
+    pause
+        The most seconds for which writers may be held while busy files are copied. 30 by default.
+    """
+    from marram.daemon.backups.keys import make_key, read_key
+    from marram.daemon.backups.taking import take_backup
+
+    settings = load_settings()
+    home = settings.home
+    if not home.store.exists():
+        raise UserError(f"There is no installation in {home.root}.")
+    if archive.exists():
+        raise UserError(f"{archive} already exists. Name a new file.")
+    if archive.resolve() == key.resolve():
+        raise UserError(f"The key and the archive cannot both be {archive}.")
+    for path in (archive, key):
+        if not path.parent.is_dir():
+            raise UserError(f"There is no folder {path.parent}.")
+        if any(path.resolve().is_relative_to(own.resolve()) for own in (home.state, home.client)):
+            raise UserError(f"{path} is in a folder that Marram deletes. Name another place.")
+    if not key.exists():
+        make_key(key)
+        print(f"Made the key {key}. Keep it apart: no restore works without it.", file=sys.stderr)
+    asyncio.run(take_backup(settings, archive, read_key(key), pause))
+    print(f"{archive} holds {home.root}, in {archive.stat().st_size / 2**20:.1f} MiB.")
+
+
+def restore(archive: Path, /, *, key: Path, check: bool = False) -> None:
+    """Put a backup's installation into a home that has none.
+
+    Parameters
+    ----------
+    archive
+        The file that `marram backup` made.
+    key
+        The file with its key.
+    check
+        Only verify the archive's checksums.
+    """
+    from marram.daemon.backups.contents import verify
+    from marram.daemon.backups.keys import read_key
+    from marram.daemon.backups.restoring import restore_backup
+
+    if check:
+        verify(archive, read_key(key))
+        print(f"{archive} is whole.")
+        return
+    home = load_home()
+    restore_backup(home, archive, read_key(key))
+    if home.restored_settings.exists():
+        kept = f"{home.settings_file} stays. The backup's is {home.restored_settings}."
+        print(kept, file=sys.stderr)
+    print(f"{home.root} is restored. Run `sudo marram up`.")

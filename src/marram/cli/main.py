@@ -9,6 +9,7 @@ _COMMANDS = {
     "setup": "marram.cli.setup:setup",
     "up": "marram.cli.service:up",
     "serve": "marram.cli.service:serve",
+    "restart": "marram.cli.service:restart",
     "status": "marram.cli.service:status",
     "down": "marram.cli.service:down",
     "doctor": "marram.cli.doctor:doctor",

@@ -1,4 +1,4 @@
-"""`marram up`, `serve`, `status` and `down`."""
+"""`marram up`, `serve`, `restart`, `status` and `down`."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from marram.daemon.errors import UserError
 from marram.daemon.launch import launch
 from marram.daemon.requirements import check_host
 from marram.daemon.settings import Settings, load_settings
+from marram.daemon.units import Units, tell_systemd_ready
 from marram.images.cache import Cache
 from marram.images.releases import DEFAULT_MINOR
 
@@ -23,16 +24,29 @@ def up() -> None:
         if not health.answers(home):
             raise UserError(
                 f"Process {pid} runs {home.root}, but does not answer. See {home.log}, or run "
-                "`sudo marram down` and then `sudo marram up`."
+                "`sudo marram restart`."
             )
-        hand_over(home)
     else:
-        launch(settings)
-        if not health.answers(home):
-            raise UserError(
-                f"The service runs, but this host cannot reach {home.connection().address} on "
-                "port 443. Let outgoing connections to it through the host's firewall."
-            )
+        _start(settings)
+    hand_over(home)
+    print(f"Marram is up at {home.connection().endpoint}.")
+
+
+def restart() -> None:
+    """Restart only the service, as after an upgrade. Clusters and their pods go on running."""
+    import asyncio
+
+    from marram.daemon.records import read_records
+    from marram.daemon.shutdown import stop_service
+
+    settings = _prepare_host()
+    home = settings.home
+    if home.store.exists():
+        # What this Marram would refuse must not cost the service that runs.
+        asyncio.run(read_records(home))
+        stop_service(settings)
+    _start(settings)
+    hand_over(home)
     print(f"Marram is up at {home.connection().endpoint}.")
 
 
@@ -40,7 +54,7 @@ def serve() -> None:
     """Run the service in the foreground. Clusters go on running when it stops."""
     from marram.daemon import service
 
-    service.serve(_prepare_host(), on_ready=lambda: None)
+    service.serve(_prepare_host(), on_ready=tell_systemd_ready)
 
 
 def status(*, json: bool = False) -> None:
@@ -102,6 +116,18 @@ def _prepare_host() -> Settings:
         raise UserError("\n".join(f"{error.detail} {error.remedy}" for error in errors))
     ensure_cache(settings, Cache(settings.cache).minors() or [DEFAULT_MINOR])
     return settings
+
+
+def _start(settings: Settings) -> None:
+    if (units := Units(settings)).in_charge:
+        units.start()
+    else:
+        launch(settings)
+    if not health.answers(settings.home):
+        raise UserError(
+            f"The service runs, but this host cannot reach {settings.home.connection().address} on "
+            "port 443. Let outgoing connections to it through the host's firewall."
+        )
 
 
 def _print_report(report: dict[str, Any]) -> None:

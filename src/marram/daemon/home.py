@@ -26,6 +26,15 @@ class Home:
         return self.root / "marram.toml"
 
     @property
+    def restored_settings(self) -> Path:
+        """A backup's, where the home had settings of its own."""
+        return self.root / "marram.restored.toml"
+
+    @property
+    def restore_draft(self) -> Path:
+        return self.root / "restore.draft"
+
+    @property
     def state(self) -> Path:
         """Root's alone: the store, its key, blobs and every sandbox."""
         return self.root / "state"

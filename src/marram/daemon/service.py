@@ -24,6 +24,7 @@ from marram.daemon.listeners import listen_in_edge, listen_in_vpc
 from marram.daemon.log_output import configure_log
 from marram.daemon.records import open_records
 from marram.daemon.settings import Settings
+from marram.host.aborted_disks import aborted_disks
 from marram.host.agent import Agent
 from marram.host.boots import begin_boot
 from marram.host.site import Site
@@ -66,7 +67,11 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
         stack.callback(agent.close)
         await agent.start()
         clients = KubeClients(database, connect_to_member)
-        reconcilers = [*agent.reconcilers, *controllers(database, clients, blobs, site.cache)]
+        reconcilers = [
+            *agent.reconcilers,
+            aborted_disks(site),
+            *controllers(database, clients, blobs, site.cache),
+        ]
         queues = await stack.enter_async_context(reconciling(database, reconcilers))
         context = AdminContext(database, blobs, site.cache, queues)
         stack.enter_context(await listen_in_edge(site, gateway, context, clients))

@@ -16,10 +16,14 @@ OF_ONE_BOOT = ("runc", "forwarding.json", "sandboxes/*/*.held")
 """Patterns in the state folder."""
 
 
+def is_new_boot(site: Site) -> bool:
+    # With no note, the sandboxes may be those of an older Marram, and still running.
+    return _noted(site) not in (None, BOOT_ID.read_text())
+
+
 def forget_earlier_boot(site: Site) -> None:
     """Comes before any use of a sandbox. It needs no room on the disk."""
-    # With no note, the sandboxes may be those of an older Marram, and still running.
-    if _noted(site) in (None, BOOT_ID.read_text()):
+    if not is_new_boot(site):
         return
     for path in (path for pattern in OF_ONE_BOOT for path in site.state.glob(pattern)):
         if path.is_dir():

@@ -11,9 +11,9 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from marram.host.machine_disks import Use, hold_writers
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
 from marram.host.volume_files import copy_data, volume_file
@@ -26,14 +26,6 @@ HOLD_SECONDS = 30
 """Kubernetes gives up on a node that is silent for 40."""
 HELD_ATTEMPTS = 3
 SETTLE_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Use:
-    """A running machine's first process, and the device by which it has a volume."""
-
-    pid: int
-    device: LoopDevice
 
 
 class ContainerSnapshots:
@@ -97,16 +89,10 @@ class ContainerSnapshots:
             yield
 
     async def _hold(self, id: str, volume_id: str) -> Hold | None:
-        """Freezes the volume's file system. With none, any process may write, so all are paused."""
         if (use := await asyncio.to_thread(self._use_of, id, volume_id)) is None:
             return None
         note = self._sandboxes.folder(id) / f"{volume_id}.held"
-        with mounted_folder(use.pid, use.device.device_number) as folder:
-            if folder is None:
-                pause, resume = (self._sandboxes.runc.command(v, id) for v in ("pause", "resume"))
-                return await Hold.start(pause, resume, HOLD_SECONDS, note)
-            freeze, thaw = (["fsfreeze", flag, f"/proc/self/fd/{folder}"] for flag in ("-f", "-u"))
-            return await Hold.start(freeze, thaw, HOLD_SECONDS, note, [folder])
+        return await hold_writers(self._sandboxes.runc, id, use, HOLD_SECONDS, note)
 
     def _use_of(self, id: str, volume_id: str) -> Use | None:
         runc = self._sandboxes.runc

@@ -30,6 +30,10 @@ class Sandboxes:
     def ids(self) -> list[str]:
         return [path.name for path in self._site.state.glob("sandboxes/*")]
 
+    def started(self, id: str) -> float:
+        """When it last did, in seconds since 1970."""
+        return (self.folder(id) / "config.json").stat().st_mtime
+
     async def generation(self, id: str) -> str | None:
         """That of the running sandbox, if any. Its exit wakes the reconciler that first asks."""
         if id not in self._running and (found := await asyncio.to_thread(self.runc.find, id)):
@@ -46,11 +50,15 @@ class Sandboxes:
         """Also clears up after one that died, which must be done before it starts again."""
         if not self.folder(id).exists():
             return
+        await self.end(id, grace_seconds)
+        await asyncio.to_thread(self.runc.delete, id)
+
+    async def end(self, id: str, grace_seconds: float = STOP_SECONDS) -> None:
+        """Only its processes. Whoever keeps it running then finds that it died."""
         if await self.generation(id) is not None:
             process, _ = self._running[id]
             await asyncio.to_thread(self.runc.thaw, id)
             await process.end(grace_seconds)
-        await asyncio.to_thread(self.runc.delete, id)
 
     async def remove(self, id: str) -> None:
         await self.stop(id, grace_seconds=0)

@@ -19,9 +19,9 @@ def rename_durably(draft: Path, path: Path) -> None:
     sync(path.parent)
 
 
-def write_durably(path: Path, data: str | bytes) -> None:
-    """Only the owner can read it."""
+def write_durably(path: Path, data: str | bytes, mode: int = 0o600) -> None:
     draft = path.with_name(f"{path.name}.draft")
-    draft.touch(0o600)
+    draft.touch(mode)
+    draft.chmod(mode)
     draft.write_bytes(data.encode() if isinstance(data, str) else data)
     rename_durably(draft, path)

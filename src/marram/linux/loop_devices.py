@@ -138,6 +138,15 @@ def existing_devices() -> list[LoopDevice]:
     return [LoopDevice(number) for number in sorted(numbers)]
 
 
+def device_under(path: Path) -> LoopDevice | None:
+    """The one that holds that path's file system, if any does."""
+    with suppress(OSError, ValueError):
+        number = path.lstat().st_dev
+        block = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve(strict=True)
+        return LoopDevice(int(block.name.removeprefix("loop")))
+    return None
+
+
 def bind_first_free(numbers: Iterable[int], path: Path, label: str) -> LoopDevice:
     with path.open("r+b", buffering=0) as file:
         for device in map(LoopDevice, numbers):

@@ -65,6 +65,11 @@ class LoopRange:
         devices = (each for each in map(LoopDevice, self.for_host) if each.backing_file)
         return [each for each in devices if name is None or each.label == self.label(name)]
 
+    def by_name(self) -> dict[str, LoopDevice]:
+        """The host's devices that the sandbox can reach."""
+        named = {(each.label or "").removeprefix(self.label("")): each for each in self.bound()}
+        return {name: device for name, device in named.items() if name not in ("", _CUT_OFF)}
+
     def find(self, name: str) -> LoopDevice | None:
         return next(iter(self.bound(name)), None)
 

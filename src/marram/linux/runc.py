@@ -10,15 +10,20 @@ from pathlib import Path
 
 from marram.linux.commands import TIMEOUT_SECONDS, CommandFailed, environment, run
 from marram.linux.disks import MOUNT_OPTIONS
+from marram.linux.loop_devices import LoopDevice, device_under
 from marram.linux.loop_ranges import LoopRange
 from marram.linux.mounts import thaw
 from marram.linux.oci import DISK_MOUNT, GENERATION, Spec, oci_config
+
+ROOT_DISK = "root"
+_ON_ROOT_DISK = "var/lib/kubelet"
 
 
 @dataclass(frozen=True)
 class Running:
     pid: int
     generation: str
+    paused: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Runc:
     def start(self, name: str, bundle: Path, spec: Spec) -> None:
         # Under systemd, which owns the cgroup tree, each sandbox is a delegated scope unit.
         # Elsewhere a relative path puts it with the caller's own cgroup.
-        cgroup = f"system.slice:{self.scope}:{name}" if _has_systemd() else f"{self.scope}-{name}"
+        cgroup = f"system.slice:{self.scope}:{name}" if has_systemd() else f"{self.scope}-{name}"
         (bundle / "config.json").write_text(json.dumps(oci_config(spec, cgroup)))
         launch = ["unshare", "--mount", "sh", "-ec", _mount_then_run(spec), "sh"]
         with spec.console.open("ab+") as console:
@@ -58,18 +63,26 @@ class Runc:
         state = json.loads(run(*self.command("state", name)))
         if state["status"] not in ("running", "paused"):
             return None
-        return Running(state["pid"], state["annotations"][GENERATION])
+        return Running(state["pid"], state["annotations"][GENERATION], state["status"] == "paused")
 
     def thaw(self, name: str, volume: str | None = None) -> None:
-        """Ends a pause, and a freeze of one volume or of all. A process that is held cannot die."""
-        loops = self.loops(name)
-        if loops and (devices := loops.bound(volume)) and (running := self.find(name)):
+        """Ends a pause, and a freeze of one disk or of all. A process that is held cannot die."""
+        if running := self.find(name):
             # Each fails if there is nothing to end, or if the sandbox has just exited.
-            with suppress(CommandFailed):
-                run(*self.command("resume", name))
-            for device in devices:
-                with suppress(OSError):
-                    thaw(running.pid, device.device_number)
+            if running.paused:
+                with suppress(CommandFailed):
+                    run(*self.command("resume", name))
+            for disk, device in self.disks(name, running).items():
+                if volume in (None, disk):
+                    with suppress(OSError):
+                        thaw(running.pid, device.device_number)
+
+    def disks(self, name: str, running: Running) -> dict[str, LoopDevice]:
+        """A machine's `ROOT_DISK`, and its volumes by their ids. Other sandboxes have none."""
+        if (loops := self.loops(name)) is None:
+            return {}
+        root = device_under(Path(f"/proc/{running.pid}/root", _ON_ROOT_DISK))
+        return loops.by_name() | ({ROOT_DISK: root} if root else {})
 
     def delete(self, name: str) -> None:
         """Kill what is left of it, and remove its cgroups and its loop devices."""
@@ -88,7 +101,7 @@ class Runc:
         return LoopRange.of(f"{self.scope}-{name}")
 
     def command(self, *arguments: str) -> list[str]:
-        driver = ["--systemd-cgroup"] if _has_systemd() else []
+        driver = ["--systemd-cgroup"] if has_systemd() else []
         return [str(self.program), "--root", str(self.state), *driver, *arguments]
 
     def _is_noted(self, name: str) -> bool:
@@ -117,5 +130,5 @@ def _mount_then_run(spec: Spec) -> str:
     return "\n".join([*map(shlex.join, steps), 'exec "$@"'])
 
 
-def _has_systemd() -> bool:
+def has_systemd() -> bool:
     return Path("/run/systemd/system").is_dir()

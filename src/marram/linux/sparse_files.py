@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -58,21 +58,43 @@ async def copy(source: Path, target: Path, goes_on: Callable[[], bool]) -> bool:
     return True
 
 
+def stored_pieces(file: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """All but holes and zeroes, as offsets and contents of at most that size."""
+    _drop_cache(file)
+    position = 0
+    while extent := _next_data(file, position):
+        if not (piece := os.pread(file, min(len(extent), size), extent.start)):
+            return
+        if piece != bytes(len(piece)):
+            yield extent.start, piece
+        position = extent.start + len(piece)
+
+
 def _copy_some(source: Path, target: Path, position: int) -> int | None:
     """Where to go on from, if anywhere."""
     with source.open("rb", buffering=0) as reader, target.open("r+b", buffering=0) as writer:
         descriptors, left = (reader.fileno(), writer.fileno()), STEP_BYTES
         if position == 0:
-            # A loop device writes past the page cache, which an earlier copy may have filled.
-            os.posix_fadvise(reader.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            _drop_cache(reader.fileno())
         while left:
-            try:
-                start = reader.seek(position, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno == errno.ENXIO:
-                    return None
-                raise
-            length = min(reader.seek(start, os.SEEK_HOLE) - start, left)
-            copied = os.copy_file_range(*descriptors, length, start, start)
+            if (extent := _next_data(reader.fileno(), position)) is None:
+                return None
+            start = extent.start
+            copied = os.copy_file_range(*descriptors, min(len(extent), left), start, start)
             position, left = start + copied, left - copied
     return position
+
+
+def _next_data(file: int, position: int) -> range | None:
+    try:
+        start = os.lseek(file, position, os.SEEK_DATA)
+        return range(start, os.lseek(file, start, os.SEEK_HOLE))
+    except OSError as error:
+        if error.errno == errno.ENXIO:
+            return None
+        raise
+
+
+def _drop_cache(file: int) -> None:
+    """A loop device writes past the page cache, which an earlier copy may have filled."""
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
