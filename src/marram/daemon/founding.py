@@ -44,6 +44,8 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
         installation,
         let_through=settings.let_through,
         emulators=settings.emulators,
+        snapshot_hours=settings.snapshot_hours,
+        snapshots_kept=settings.snapshots_kept,
         proxy=node_settings.proxy_url(settings.proxy),
         no_proxy=node_settings.no_proxy_entries(settings.no_proxy),
         extra_cas=node_settings.read_authorities(settings.extra_cas),
