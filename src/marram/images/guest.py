@@ -12,6 +12,7 @@ _SHARED = (
     "__init__.py",
     "kube/__init__.py",
     "kube/client.py",
+    "kube/documents.py",
     "kube/events.py",
     "kube/finalizers.py",
     "kube/kubeconfig.py",

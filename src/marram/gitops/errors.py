@@ -1,0 +1,13 @@
+"""Why something has no render."""
+
+
+class RenderError(Exception):
+    """The tree has a fault. The message names it, and where it is."""
+
+
+class Unavailable(RenderError):
+    """The tree may well be right, but this needs what is not here: a network, or a plugin."""
+
+
+class Unreachable(Unavailable):
+    """A host does not answer."""

@@ -1,0 +1,81 @@
+"""Runs Helm, Kustomize and git, with limits on their time, memory and output."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from marram.gitops.errors import RenderError, Unreachable
+from marram.gitops.urls import without_password
+
+PATIENCE_SECONDS = 90
+MAX_MEMORY = 2 << 30
+MAX_OUTPUT = 64 << 20
+MAX_FILE = 2 << 30
+
+# Helm looks for a kubeconfig, and a credential helper may look for AWS's files.
+_OUT_OF_BOUNDS = ("KUBECONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
+# These would lead git to the user's own repository.
+_IN_GIT_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_NO_ANSWER = re.compile(
+    r"dial tcp|could not resolve|failed to connect|connect to host|proxyconnect", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Tools:
+    helm: Path = Path("helm")
+    kustomize: Path = Path("kustomize")
+
+
+def run(
+    program: Path | str,
+    *arguments: str,
+    folder: Path,
+    online: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+) -> bytes:
+    """With `online` it gets those variables and the caller's, for proxies, roots and logins."""
+    name = Path(program).name
+    # A render is over before Go's collector is worth running.
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "GOGC": "400"}
+    if online is not None:
+        inherited = {key: value for key, value in os.environ.items() if key not in _IN_GIT_HOOKS}
+        environment = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **online}
+    max_file = MAX_OUTPUT if online is None else MAX_FILE
+    limits = ["prlimit", f"--data={MAX_MEMORY}", f"--fsize={max_file}", "--core=0"]
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            [*limits, program, *arguments],
+            cwd=folder,
+            env=environment | dict.fromkeys(_OUT_OF_BOUNDS, os.devnull),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # so ssh has no terminal to ask on, and children end with it
+        ) as process,
+    ):
+        try:
+            _, errors = process.communicate(stdin, timeout=PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            failure = RenderError if online is None else Unreachable
+            raise failure(f"{name} did not finish in {PATIENCE_SECONDS} seconds") from None
+        if output.tell() >= MAX_OUTPUT:
+            raise RenderError(f"{name} wrote more than {MAX_OUTPUT >> 20} MiB")
+        if process.returncode:
+            cause = _cause(errors.decode(errors="replace")) or f"status {process.returncode}"
+            is_silent = online is not None and _NO_ANSWER.search(cause)
+            raise (Unreachable if is_silent else RenderError)(f"{name}: {cause}")
+        output.seek(0)
+        return output.read()
+
+
+def _cause(errors: str) -> str:
+    text = re.split(r"^Error: ", errors, flags=re.MULTILINE)[-1].partition("\n\n")[0]
+    return without_password(" ".join(text.split())[:1000]).rstrip(".")
