@@ -4,10 +4,12 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
+from marram.cli import cluster_life
 from marram.cli.admin import call_admin
 from marram.cli.aws import Aws, connected
 from marram.cli.kubeconfig import add_context, remove_context
@@ -22,7 +24,14 @@ from marram.daemon.settings import load_settings
 _NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,99}")
 _MOST_NODES = 450  # in one of EKS's node groups
 
-cluster = App(name="cluster", help="Create, connect to, list and delete whole clusters.")
+cluster = App(name="cluster", help="Create, list, stop, start, restore and delete whole clusters.")
+for _command in (
+    cluster_life.stop,
+    cluster_life.start,
+    cluster_life.snapshot,
+    cluster_life.restore,
+):
+    cluster.command(_command)
 
 
 @cluster.command
@@ -125,6 +134,8 @@ def list_clusters(*, json: bool = False) -> None:
         for found in eks.all_clusters(aws):
             groups = eks.all_groups(aws, found["name"])
             facts = {**found, "nodes": sum(each["scalingConfig"]["desiredSize"] for each in groups)}
+            if phase := _stop_phase(found):
+                facts["status"] = phase
             rows.append([facts.get(column) for column in columns])
     if json:
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
@@ -136,7 +147,7 @@ def list_clusters(*, json: bool = False) -> None:
 def delete(name: str, /, *, yes: bool = False) -> None:
     """Delete a cluster with its node groups, its load balancers, and what `create` made for it.
 
-    The volumes of its claims are kept, and listed.
+    Its snapshots go with it. The volumes of its claims are kept, and listed.
 
     Parameters
     ----------
@@ -153,7 +164,7 @@ def delete(name: str, /, *, yes: bool = False) -> None:
         ):
             raise UserError(f"There is no cluster {name} in {aws.region}.")
         if not yes:
-            confirm(f"Delete cluster {name}, with its nodes and all that runs on them?")
+            confirm(f"Delete cluster {name}, with its snapshots, its nodes and all that they run?")
         with Progress() as progress:
             progress.step("Deleting the node groups")
             eks.remove_groups(aws, name, progress)
@@ -165,6 +176,14 @@ def delete(name: str, /, *, yes: bool = False) -> None:
             _report_volumes(aws, name, progress)
             network.remove_network(aws, name)
     print(f"Cluster {name} is deleted.")
+
+
+def _stop_phase(found: Mapping[str, Any]) -> str | None:
+    """EKS has no status for a stopped cluster, which is ACTIVE with an issue."""
+    if found["status"] != "ACTIVE" or not found["health"]["issues"]:
+        return None
+    phase: str = cluster_life.ask("DescribeClusterStop", found["name"])["phase"]
+    return None if phase == "running" else phase.upper()
 
 
 def _report_volumes(aws: Aws, name: str, progress: Progress) -> None:

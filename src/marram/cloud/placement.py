@@ -1,7 +1,11 @@
 """Chooses a host by the ledger of reserved memory, never by what happens to be free."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.records import Member
+from marram.cloud.eks.stopping import ClusterStop
 from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import Host, installation_of
 from marram.cloud.transaction import Transaction
@@ -18,8 +22,10 @@ class NoCapacity(Exception):
 def reserved_mib(tx: Transaction, host: Host) -> float:
     instances = tx.all(Instance, host_id=host.id, desired="running")
     machines = sum(instance.memory_mib for instance in instances) * host.reserved_fraction
-    members = MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id))
-    return machines + members + BALANCER_MEMORY_MIB * len(tx.all(LoadBalancer, host_id=host.id))
+    members = MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id, stopped=False))
+    stopped = {id for stop in tx.all(ClusterStop) for id in stop.balancer_ids}
+    balancers = {each.id for each in tx.all(LoadBalancer, host_id=host.id)} - stopped
+    return machines + members + BALANCER_MEMORY_MIB * len(balancers)
 
 
 def require_right_to_machines(tx: Transaction, account: str, code: str) -> None:
@@ -45,9 +51,28 @@ def place_balancer(tx: Transaction) -> str:
     return _place(tx, {host.id: BALANCER_MEMORY_MIB for host in tx.all(Host)})
 
 
+def require_room_again(
+    tx: Transaction,
+    members: Iterable[Member],
+    instances: Iterable[Instance],
+    balancers: Iterable[LoadBalancer],
+) -> None:
+    """For what was stopped to run again, each on the host that it has."""
+    needed: defaultdict[str, float] = defaultdict(float)
+    for member in members:
+        needed[member.host_id] += MEMBER_MEMORY_MIB
+    for instance in instances:
+        fraction = tx.require(Host, instance.host_id).reserved_fraction
+        needed[instance.host_id] += instance.memory_mib * fraction
+    for balancer in balancers:
+        needed[balancer.host_id] += BALANCER_MEMORY_MIB
+    for host_id, mib in needed.items():
+        _place(tx, {host_id: mib})
+
+
 def _place(tx: Transaction, needed: dict[str, float]) -> str:
     shortfalls = []
-    for host in tx.all(Host):
+    for host in (tx.require(Host, id) for id in needed):
         free = host.memory_mib - reserved_mib(tx, host)
         if needed[host.id] <= free:
             return host.id

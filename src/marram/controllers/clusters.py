@@ -14,6 +14,7 @@ from marram.cloud.eks.records import (
     MemberStatus,
     member_console_blob,
 )
+from marram.cloud.eks.stopping import ClusterStop
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -42,7 +43,7 @@ def cluster_controller(database: Database, blobs: Blobs, clients: KubeClients) -
             await clients.close(id)
             return SETTLED
         silence = await _probe(database, clients, id)
-        if silence and seen[1].serving:
+        if silence and (seen[1].serving or _is_switched_off(database.read(), id)):
             await clients.close(id)
         return await database.transact(lambda tx: _conclude(tx, blobs, id, silence))
 
@@ -62,9 +63,14 @@ def _members(tx: Transaction, id: str) -> list[MemberStatus]:
     return [status for status in statuses if status]
 
 
+def _is_switched_off(tx: Transaction, id: str) -> bool:
+    return any(member.stopped for member in tx.all(Member, cluster_id=id))
+
+
 async def _probe(database: Database, clients: KubeClients, id: str) -> str | None:
     """Why the API server is not ready, if it is not."""
-    if not any(member.running for member in _members(database.read(), id)):
+    tx = database.read()
+    if _is_switched_off(tx, id) or not any(member.running for member in _members(tx, id)):
         return "Its host does not have it running."
     try:
         await clients.of(id).check_ready()
@@ -78,10 +84,17 @@ def _conclude(tx: Transaction, blobs: Blobs, id: str, silence: str | None) -> Ou
     if seen is None:
         return SETTLED
     cluster, status = seen
+    if _is_switched_off(tx, id):
+        tx.update(status, serving=False, issues=())
+        return SETTLED
     if silence is None:
         return _while_serving(tx, cluster, status)
     if status.state == "CREATING":
         return _while_starting(tx, blobs, cluster, status, silence)
+    stop = tx.get(ClusterStop, id)
+    if stop and now() < stop.since + EAGER_PERIOD:
+        tx.update(status, serving=False)
+        return Outcome("its API server", STARTING_POLL_SECONDS)
     tx.update(status, serving=False, issues=(_not_ready(tx, blobs, cluster, silence),))
     return Outcome("its API server to answer again", AILING_POLL_SECONDS)
 

@@ -12,9 +12,11 @@ from marram.cloud.installation import Installation, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.host.balancers import Balancers
+from marram.host.cluster_snapshots import cluster_snapshot_reconcilers
 from marram.host.consoles import trim_console
 from marram.host.container_machine import ContainerDriver
 from marram.host.edge import ensure_edge
+from marram.host.etcd_sandboxes import EtcdSandboxes
 from marram.host.log_shipping import log_shipping
 from marram.host.machines import Machines
 from marram.host.member_sandboxes import MemberSandboxes
@@ -57,6 +59,7 @@ class Agent:
             Reconciler("members", Member, members.reconcile),
             Reconciler("balancers", LoadBalancer, self._balancers.reconcile),
             *volume_reconcilers(database, site, driver),
+            *cluster_snapshot_reconcilers(database, site, EtcdSandboxes(site, self._sandboxes)),
             log_shipping(database, self._sandboxes, blobs),
         ]
 

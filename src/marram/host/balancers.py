@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface
+from marram.cloud.eks.stopping import is_balancer_stopped
 from marram.cloud.elb.observed import BalancerStatus
 from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.transaction import Transaction
@@ -53,7 +54,7 @@ class Balancers:
         balancer = self._database.read().get(LoadBalancer, id)
         if balancer is None:
             return SETTLED
-        if balancer.deleting:
+        if balancer.deleting or is_balancer_stopped(self._database.read(), id):
             try:
                 await self._remove(balancer)
             except Exception as error:

@@ -10,7 +10,7 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.host.machines import Driver, granted_plug
 from marram.host.site import Site
-from marram.host.volume_files import copy_data, volume_file
+from marram.host.volume_files import copy_data, digest_of, volume_file
 from marram.linux import sparse_files
 from marram.linux.commands import CommandFailed
 from marram.reconcile.queue import SETTLED, Outcome
@@ -34,11 +34,14 @@ class Snapshots:
         try:
             if not file.exists():
                 await self._copy(snapshot, volume)
+            digest = await asyncio.to_thread(digest_of, file) if snapshot.owner else None
         except (OSError, CommandFailed) as error:
             await self._report(snapshot, state="error", problem=str(error))
         else:
             stored = sparse_files.stored_bytes(file)
-            await self._report(snapshot, state="completed", stored_bytes=stored, completed=now())
+            await self._report(
+                snapshot, state="completed", stored_bytes=stored, completed=now(), digest=digest
+            )
 
     async def reconcile(self, id: str) -> Outcome:
         tx = self._database.read()

@@ -18,7 +18,7 @@ from marram.cloud.transaction import Transaction
 from marram.host.machines import Driver, granted_plug
 from marram.host.site import Site
 from marram.host.snapshots import Snapshots
-from marram.host.volume_files import copy_data, require_room, shortage, volume_file
+from marram.host.volume_files import copy_data, require_room, shortage, take_unpacked, volume_file
 from marram.linux import sparse_files
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -55,7 +55,8 @@ class Volumes:
             return SETTLED
         # Listed now, so that a stream of new ones cannot hold up the steps that follow.
         pending = self._snapshots.pending(volume)
-        if self._status(volume).state == "creating" and not volume.deleting:
+        creating = self._status(volume).state == "creating"
+        if creating and not (volume.deleting or volume.restore_id):
             await self._make(volume)
         for snapshot in pending:
             await self._snapshots.take(snapshot, volume)
@@ -63,6 +64,9 @@ class Volumes:
             await asyncio.to_thread(sparse_files.erase, volume_file(self._site, id))
             await self._database.transact(lambda tx: tx.delete(status_of(tx, volume)))
             return SETTLED
+        if volume.restore_id and volume.restore_id != self._status(volume).restore_id:
+            await asyncio.to_thread(take_unpacked, self._site, volume.restore_id, id)
+            await self._report(volume, state="ready", restore_id=volume.restore_id)
         if modification_state(self._database.read(), volume) == "modifying":
             await self._modify(volume)
         if volume.attachment and volume.attachment.desired != "attached":

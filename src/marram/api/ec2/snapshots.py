@@ -73,7 +73,14 @@ def describe_snapshots(call: Call, request: Request) -> Shape:
     "ec2", "DeleteSnapshot", access=on_existing(SNAPSHOT, "SnapshotId"), honours=["SnapshotId"]
 )
 def delete_snapshot(call: Call, request: Request) -> Shape:
-    call.tx.update(SNAPSHOT.use(call, request["SnapshotId"]), deleting=True)
+    snapshot = SNAPSHOT.use(call, request["SnapshotId"])
+    if snapshot.owner:
+        raise AwsError(
+            "InvalidSnapshot.InUse",
+            f"The snapshot '{snapshot.id}' is in use by {snapshot.owner}, and goes with it at "
+            "`marram cluster snapshot delete`.",
+        )
+    call.tx.update(snapshot, deleting=True)
     return {}
 
 

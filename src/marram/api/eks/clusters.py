@@ -26,7 +26,10 @@ from marram.cloud.eks.clusters import CREATION_PATIENCE, add_cluster, cluster_st
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.leftovers import adopt_balancers
 from marram.cloud.eks.nodegroups import Nodegroup
-from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus
+from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus, Issue
+from marram.cloud.eks.restores import ClusterRestore
+from marram.cloud.eks.stopped_parts import busy
+from marram.cloud.eks.stopping import stop_issues
 from marram.cloud.installation import installation_of
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -118,6 +121,8 @@ def delete_cluster(call: Call, request: Shape) -> Shape:
         names = ", ".join(group.name for group in groups)
         message = f"Cluster has nodegroups attached: {cluster.name} still has {names}."
         raise AwsError("ResourceInUseException", message)
+    if call.tx.find(ClusterRestore, cluster_id=cluster.id, phase="replacing"):
+        raise busy("delete", cluster, "a restore is replacing the data of its volumes")
     adopt_balancers(call.tx, cluster)
     return {"cluster": _shape(call.tx, call.tx.update(cluster, deleting=True))}
 
@@ -158,8 +163,14 @@ def _draft(call: Call, request: Shape) -> Cluster:
     )
 
 
-def _shape(tx: Transaction, cluster: Cluster) -> Shape:
+def _issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
+    if cluster.deleting:
+        return teardown_issues(tx, cluster)
     status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
+    return [*stop_issues(tx, cluster), *status.issues]
+
+
+def _shape(tx: Transaction, cluster: Cluster) -> Shape:
     keys = tx.get(ClusterKeys, cluster.id)
     authority = base64.b64encode(keys.ca_certificate.encode()).decode() if keys else None
     return {
@@ -169,7 +180,7 @@ def _shape(tx: Transaction, cluster: Cluster) -> Shape:
         "version": cluster.version,
         "platformVersion": PLATFORM_VERSION,
         "status": cluster_state(tx, cluster),
-        "health": health_shape(teardown_issues(tx, cluster) if cluster.deleting else status.issues),
+        "health": health_shape(_issues(tx, cluster)),
         "endpoint": f"https://{cluster.endpoint_name}",
         "certificateAuthority": {"data": authority},
         "roleArn": cluster.role_arn,

@@ -70,6 +70,8 @@ class Volume(Record, frozen=True, kw_only=True):
     attachment: Attachment | None = None
     modification: Modification | None = None
     """The latest one."""
+    restore_id: str | None = None
+    """The last restore of its cluster that has unpacked other data for it."""
 
     @property
     def instance_id(self) -> str | None:
@@ -91,6 +93,8 @@ class VolumeStatus(Record, frozen=True, kw_only=True):
     """The number of the last one that ended."""
     modified: datetime | None = None
     modification_failure: str | None = None
+    restore_id: str | None = None
+    """The last one whose data it has been given."""
 
     def uses(self) -> Iterable[str]:
         return [Volume.key_of(self.id)]
@@ -118,6 +122,8 @@ class SnapshotStatus(Record, frozen=True, kw_only=True):
     problem: str | None = None
     stored_bytes: int | None = None
     completed: datetime | None = None
+    digest: str | None = None
+    """Of one that is part of a cluster's snapshot."""
 
     def uses(self) -> Iterable[str]:
         return [Snapshot.key_of(self.id)]

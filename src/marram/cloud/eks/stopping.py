@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from marram.cloud.eks.records import Cluster
+from marram.cloud.eks.records import Cluster, Issue
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
@@ -20,11 +20,22 @@ class ClusterStop(Record, frozen=True, kw_only=True):
 
     phase: Phase = "stopping"
     since: datetime = msgspec.field(default_factory=now)
-    """When the phase began."""
+    """When it was last told to stop, or a part of it to start."""
     instance_ids: tuple[str, ...] = ()
     """The nodes that were stopped with it, and so start with it."""
     balancer_ids: tuple[str, ...] = ()
+    """The load balancers that do not run, for as long as they are here."""
+    nodes_held: bool = False
+    """Whether its control plane starts alone, for a restore to put it right."""
     waiting_for: str = ""
+
+
+class IncompleteStart(Record, frozen=True, kw_only=True):
+    """Under the cluster's id, if its last start ran out of time, until it is told to again."""
+
+    kind = "incomplete-start"
+
+    problem: str
 
 
 def is_stopped(tx: Transaction, cluster_id: str) -> bool:
@@ -37,9 +48,27 @@ def is_stopped_with_cluster(tx: Transaction, instance_id: str) -> bool:
     return tx.find(ClusterStop, instance_ids=instance_id) is not None
 
 
+def is_balancer_stopped(tx: Transaction, balancer_id: str) -> bool:
+    return tx.find(ClusterStop, balancer_ids=balancer_id) is not None
+
+
 def require_running(tx: Transaction, cluster: Cluster) -> None:
     """For whatever would change the cluster or what runs in it."""
     if stop := tx.get(ClusterStop, cluster.id):
-        advice = f"Run `marram cluster start {cluster.name}` first."
-        message = f"Cannot update cluster {cluster.name} while it is {stop.phase}. {advice}"
+        message = f"Cannot update cluster {cluster.name} while it is {_state(cluster, stop)}"
         raise AwsError("ResourceInUseException", message)
+
+
+def stop_issues(tx: Transaction, cluster: Cluster) -> tuple[Issue, ...]:
+    """EKS has no status for a stopped cluster, so its health says so."""
+    if (stop := tx.get(ClusterStop, cluster.id)) is None:
+        return ()
+    return (Issue("ClusterUnreachable", f"The cluster is {_state(cluster, stop)}", (cluster.arn,)),)
+
+
+def _state(cluster: Cluster, stop: ClusterStop) -> str:
+    if stop.waiting_for:
+        return f"{stop.phase}, and waits for {stop.waiting_for.removesuffix('.')}."
+    if stop.phase == "stopped":
+        return f"stopped. `marram cluster start {cluster.name}` starts it."
+    return f"{stop.phase}."

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from marram.cloud.eks.stopping import is_balancer_stopped
 from marram.cloud.elb.observed import BalancerStatus, TargetHealth
 from marram.cloud.elb.records import LoadBalancer, Target
 from marram.cloud.elb.routing import in_enabled_zone, is_own_address, is_switched_off
@@ -42,6 +43,8 @@ FIRST_CHECK = Verdict("initial", "Elb.InitialHealthChecking", "Initial health ch
 
 def balancer_state(tx: Transaction, balancer: LoadBalancer) -> tuple[str, str | None]:
     """The state's code, and the reason for it."""
+    if is_balancer_stopped(tx, balancer.id):
+        return "provisioning", "It is stopped, with the cluster that it was made for."
     status = tx.get(BalancerStatus, balancer.id) or BalancerStatus(id=balancer.id)
     if status.problem:
         return "active_impaired" if status.active else "failed", status.problem
