@@ -6,9 +6,11 @@ import uuid
 
 from marram.cloud.ec2.records import Instance, Machine
 from marram.cloud.eks.records import Cluster, Member, MemberStatus
+from marram.cloud.eks.stopping import is_balancer_stopped
 from marram.cloud.elb.observed import BalancerStatus
 from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
 from marram.controllers.services import SERVICES
 from marram.kube.objects import KubeError, path_of
 from marram.reconcile.queue import SETTLED
@@ -28,6 +30,10 @@ class FakeKube:
         self.pods_run = True
         self.nodes = {}
         self.services = {}
+        self.pods = {}
+        self.guarded = set()
+        """The pods whose disruption budgets allow no eviction."""
+        self.evicted = []
         self.created = []
         self._events = []
         self._changed = asyncio.Event()
@@ -35,12 +41,32 @@ class FakeKube:
 
     def put_node(self, name, provider_id, ready=True):
         uid = self.nodes[name]["metadata"]["uid"] if name in self.nodes else str(uuid.uuid4())
+        condition = {"type": "Ready", "status": str(ready), "lastHeartbeatTime": now().isoformat()}
         self.nodes[name] = {
-            "metadata": {"name": name, "uid": uid},
+            "metadata": {"name": name, "uid": uid, "resourceVersion": "1"},
             "spec": {"providerID": provider_id},
-            "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
+            "status": {"conditions": [condition]},
         }
         self._tell("MODIFIED", self.nodes[name])
+
+    def put_pod(self, name, node, owner=None, *, ready=True, priority=0, address=""):
+        """`owner` is KIND/NAME."""
+        owners = [dict(zip(("kind", "uid"), owner.split("/"), strict=True))] if owner else []
+        metadata = {"name": name, "namespace": "default", "uid": name, "ownerReferences": owners}
+        self.pods[name] = {
+            "metadata": metadata | {"creationTimestamp": now().isoformat()},
+            "spec": {"nodeName": node, "priority": priority},
+            "status": {"podIP": address, "conditions": [{"type": "Ready", "status": str(ready)}]},
+        }
+
+    async def evict(self, namespace, name):
+        await self.check_ready()
+        if name in self.guarded:
+            raise KubeError(
+                "The disruption budget allows no eviction.", 429
+            )
+        self.evicted.append(name)
+        self.pods.pop(name, None)
 
     def put_service(self, service):
         name = service["metadata"]["name"]
@@ -81,6 +107,12 @@ class FakeKube:
         await self.check_ready()
         if path in self.objects:
             return self._with_status(copy.deepcopy(self.objects[path]))
+        if path.startswith(f"{NODES}/") and (node := self.nodes.get(path.rpartition("/")[2])):
+            return copy.deepcopy(node)
+        if path.startswith("/api/v1/pods?"):
+            on = path.partition("spec.nodeName=")[2]
+            pods = [each for each in self.pods.values() if on in ("", each["spec"]["nodeName"])]
+            return {"items": copy.deepcopy(pods)}
         if path.startswith("/apis/apps/"):
             raise KubeError(f"{path} is not found.", 404)
         listed = {NODES: self.nodes, SERVICES: self.services}.get(path, {})
@@ -90,13 +122,18 @@ class FakeKube:
     async def patch(self, path, changes, strategic=False):
         await self.check_ready()
         self.patches.append((path, changes))
+        if node := self.nodes.get(path.removeprefix(f"{NODES}/")):
+            self.nodes[node["metadata"]["name"]] = node = _merged(node, changes)
+            self._tell("MODIFIED", node)
         if service := self.services.get(changes.get("metadata", {}).get("name")):
             self.put_service(service | {"status": changes["status"]})
 
     async def delete(self, path, uid, at_once=False):
         await self.check_ready()
         name = path.rpartition("/")[2]
-        if name in self.nodes and self.nodes[name]["metadata"]["uid"] == uid:
+        if "/pods/" in path:
+            self.pods.pop(name, None)
+        elif name in self.nodes and self.nodes[name]["metadata"]["uid"] == uid:
             self._tell("DELETED", self.nodes.pop(name))
 
     async def watch(self, path, since):
@@ -136,6 +173,13 @@ class FakeKube:
         self._changed.set()
 
 
+def _merged(old, patch):
+    if not isinstance(patch, dict):
+        return patch
+    new = (old or {}) | {key: _merged((old or {}).get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in new.items() if value is not None}
+
+
 class FakeHost:
     """Writes what a host would observe, and registers each node with its cluster's FakeKube."""
 
@@ -162,13 +206,15 @@ class FakeHost:
         if member and not member.deleting:
             problem = self.member_problem
             status = status or MemberStatus(id=id, running=not problem, problem=problem)
+            if member.stopped != status.stopped:
+                status = tx.update(status, running=not member.stopped, stopped=member.stopped)
             tx.update(status, serial=tx.require(Cluster, member.cluster_id).serial)
         elif status:
             tx.delete(status)
 
     def _balancer(self, tx, id):
         balancer, status = tx.get(LoadBalancer, id), tx.get(BalancerStatus, id)
-        if balancer and not balancer.deleting:
+        if balancer and not balancer.deleting and not is_balancer_stopped(tx, id):
             tx.put(status or BalancerStatus(id=id, active=True))
         elif status:
             tx.delete(status)
@@ -179,10 +225,12 @@ class FakeHost:
             if machine:
                 tx.delete(machine)
         elif instance.desired == "stopped":
-            tx.update(machine, state="stopped")
-        elif not machine:
+            machine = machine or Machine(id=id, state="stopped", starts=0)
+            tx.update(machine, state="stopped", starts=instance.starts)
+        elif not machine or machine.starts != instance.starts:
             state = "starting" if self.machine_problem else "running"
-            tx.put(Machine(id=id, state=state, starts=1, problem=self.machine_problem))
+            machine = machine or Machine(id=id, state=state, starts=0)
+            tx.update(machine, state=state, starts=instance.starts, problem=self.machine_problem)
             if self.nodes_join and instance.group_key and not self.machine_problem:
                 cluster = tx.find(Cluster, name=instance.tags["eks:cluster-name"])
                 self._kubes[cluster.id].put_node(instance.hostname, f"aws:///{instance.zone}/{id}")

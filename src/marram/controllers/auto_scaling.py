@@ -3,6 +3,9 @@
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.autoscaling.scaling import scale
 from marram.cloud.database import Database
+from marram.cloud.eks.nodegroups import Nodegroup
+from marram.cloud.eks.nodes import ready_instances
+from marram.cloud.eks.stopping import is_stopped
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -16,6 +19,11 @@ def auto_scaling_controller(database: Database) -> Reconciler:
 
 def _scale(tx: Transaction, id: str) -> Outcome:
     group = tx.get(AutoScalingGroup, id)
-    if group and (failure := scale(tx, group)):
+    if group is None:
+        return SETTLED
+    stopped = is_stopped(tx, tx.require(Nodegroup, id).cluster_id)
+    if stopped and not group.deleting:
+        return SETTLED
+    if failure := scale(tx, group, () if stopped else ready_instances(tx, group)):
         return Outcome(f"EC2 to accept a launch. {failure.message}")
     return SETTLED

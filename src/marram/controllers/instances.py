@@ -9,6 +9,7 @@ from marram.cloud.ec2.interfaces import delete_interface
 from marram.cloud.ec2.public_addresses import release_public_addresses
 from marram.cloud.ec2.records import Instance, Machine, NetworkInterface, console_blob
 from marram.cloud.ec2.volume_attachments import release_volumes
+from marram.cloud.eks.stopping import is_stopped_with_cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -38,7 +39,7 @@ def _reconcile(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
         if tx.get(Machine, id):
             return Outcome("its host to remove the machine")
         _finish_termination(tx, instance)
-    elif instance_state(tx, instance) == "stopped":
+    elif instance_state(tx, instance) == "stopped" and not is_stopped_with_cluster(tx, id):
         release_public_addresses(tx, instance)
     return SETTLED
 

@@ -6,6 +6,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.controllers.auto_scaling import auto_scaling_controller
 from marram.controllers.kube_clients import KubeClients
 from marram.controllers.node_draining import node_draining
+from marram.controllers.node_health import node_health
 from marram.controllers.node_marks import node_marking
 from marram.controllers.nodegroups import nodegroup_controller
 from marram.controllers.nodes import node_mirror, node_removal
@@ -15,6 +16,7 @@ def node_reconcilers(database: Database, clients: KubeClients, blobs: Blobs) -> 
     return [
         auto_scaling_controller(database),
         nodegroup_controller(database, blobs),
+        node_health(database, clients),
         node_mirror(database, clients),
         node_marking(database, clients),
         node_draining(database, clients),

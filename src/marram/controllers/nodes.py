@@ -12,7 +12,8 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
-from marram.kube.objects import KubeError, Object, path_of
+from marram.controllers.node_pods import is_ready, place_of
+from marram.kube.objects import KubeError, Object
 from marram.reconcile.queue import SETTLED, Outcome
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ def node_removal(database: Database, clients: KubeClients) -> Reconciler:
         instance = tx.get(Instance, node.instance_id)
         if instance and not instance.terminated:
             return SETTLED
+        if not is_serving(tx, node.cluster_id):
+            await database.transact(lambda tx: _release_group(tx, id))
+            return Outcome("its API server, to delete this Node")
         try:
             await _bury(clients.of(node.cluster_id), node)
         except KubeError as error:
@@ -80,8 +84,7 @@ async def _bury(kube: "KubeClient", node: Node) -> None:
     await kube.delete(path, node.uid)
     pods = await kube.get(f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")
     for pod in pods["items"]:
-        place = path_of(pod | {"apiVersion": "v1", "kind": "Pod"})
-        await kube.delete(place, pod["metadata"]["uid"], at_once=True)
+        await kube.delete(place_of(pod), pod["metadata"]["uid"], at_once=True)
 
 
 def _drop(tx: Transaction, node: Node) -> None:
@@ -116,11 +119,11 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
     if cluster is None or cluster.deleting or provider is None:
         return
     name = object["metadata"]["name"]
-    conditions = object.get("status", {}).get("conditions", ())
-    ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    ready = is_ready(object)
     takes_traffic = EXCLUDING_LABEL not in object["metadata"].get("labels", {})
+    version = object.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
     if node := tx.get(Node, node_id(cluster_id, name)):
-        tx.update(node, ready=ready, takes_traffic=takes_traffic)
+        tx.update(node, ready=ready, takes_traffic=takes_traffic, kubelet_version=version)
         return
     instance = tx.get(Instance, provider[1])
     # Anyone in a cluster can write a providerID, so it alone may not hold up a group's deletion.
@@ -135,6 +138,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             instance_id=provider[1],
             ready=ready,
             takes_traffic=takes_traffic,
+            kubelet_version=version,
             group_key=instance.group_key if instance and own else None,
         )
     )

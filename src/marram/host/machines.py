@@ -1,6 +1,7 @@
 """Keeps a machine running for each instance that should run, and records what it sees."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -10,10 +11,14 @@ from marram.cloud.ec2.volume_attachments import device_name, volumes_of
 from marram.cloud.ec2.volume_records import Volume
 from marram.cloud.ec2.volumes import status_of
 from marram.cloud.installation import installation_of
+from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.host.restarts import Restarts
 from marram.host.vpc_plan import dns_address
 from marram.reconcile.queue import SETTLED, Outcome
+
+LEFT_DEAD = timedelta(seconds=30)
+"""How long a group has to replace a machine that died, before it is started again in place."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,9 @@ class Machines:
         self._database = database
         self._driver = driver
         self._restarts = Restarts()
+        self._seen_running: dict[str, str] = {}
+        """Generations. One that is not here went down with its host, or while nobody watched."""
+        self._deaths: dict[str, datetime] = {}
 
     async def reconcile(self, id: str) -> Outcome:
         instance = self._database.read().get(Instance, id)
@@ -85,11 +93,16 @@ class Machines:
         else:
             return await self._keep_running(instance)
         self._restarts.forget(id)
+        self._seen_running.pop(id, None)
+        self._deaths.pop(id, None)
         return SETTLED
 
     async def _keep_running(self, instance: Instance) -> Outcome:
         generation = f"{instance.starts}.{instance.reboots}"
         running = await self._driver.running(instance.id)
+        if running is None and (left := self._left_dead(instance, generation)):
+            await self._report(instance, "starting", "Its machine died.", dead=True)
+            return Outcome("its group to replace it, since its machine died", left)
         if running != generation:
             # An instance stays `running` through a reboot that was asked for, as on AWS.
             if running is None:
@@ -105,8 +118,17 @@ class Machines:
             except Exception as error:
                 await self._report(instance, "starting", str(error))
                 return self._restarts.failed(instance.id, error)
+        self._seen_running[instance.id] = generation
+        self._deaths.pop(instance.id, None)
         await self._report(instance, "running")
         return SETTLED
+
+    def _left_dead(self, instance: Instance, generation: str) -> float:
+        """For how many more seconds."""
+        if not instance.group_key or self._seen_running.get(instance.id) != generation:
+            return 0
+        died = self._deaths.setdefault(instance.id, now())
+        return max(0, (died + LEFT_DEAD - now()).total_seconds())
 
     async def _boot(self, instance: Instance, generation: str) -> None:
         await self._driver.halt(instance.id)
@@ -119,7 +141,14 @@ class Machines:
 
     async def _remove(self, id: str) -> None:
         if machine := self._database.read().get(Machine, id):
-            await self._driver.remove(id)
+            try:
+                await self._driver.remove(id)
+            except Exception as error:
+                problem = f"Its machine could not be removed. {error}"
+                await self._database.transact(
+                    lambda tx: tx.update(tx.require(Machine, id), problem=problem)
+                )
+                raise
             await self._database.transact(lambda tx: tx.delete(machine))
 
     async def _report(
@@ -127,12 +156,14 @@ class Machines:
         instance: Instance,
         state: Literal["starting", "running", "stopped"],
         problem: str | None = None,
+        *,
+        dead: bool = False,
     ) -> None:
         def write(tx: Transaction) -> None:
             if tx.require(Instance, instance.id).terminated:
                 raise LookupError(f"{instance.id} was terminated meanwhile.")
             machine = tx.get(Machine, instance.id) or Machine(id=instance.id, state=state, starts=0)
-            tx.update(machine, state=state, starts=instance.starts, problem=problem)
+            tx.update(machine, state=state, starts=instance.starts, problem=problem, dead=dead)
 
         await self._database.transact(write)
 

@@ -15,7 +15,7 @@ from marram.cloud.iam.entities import new_entity
 from marram.cloud.iam.records import Role
 from marram.cloud.reconciling import reconciling
 from marram.cloud.record import now
-from marram.controllers import addons, clusters, nodegroups, nodes
+from marram.controllers import addons, clusters, node_draining, nodegroups, nodes
 from marram.controllers.all import controllers
 from marram.controllers.kube_clients import KubeClients
 from tests.support.stand_ins import FakeHost, FakeKube
@@ -181,6 +181,8 @@ def site(cloud, monkeypatch):
         (clusters, "HEALTHY_POLL_SECONDS"),
         (clusters, "AILING_POLL_SECONDS"),
         (nodegroups, "CONSOLE_POLL_SECONDS"),
+        (node_draining, "EAGER_POLL_SECONDS"),
+        (node_draining, "POLL_SECONDS"),
         (nodes, "RETRY_SECONDS"),
         (addons, "EAGER_RETRY_SECONDS"),
     ]:

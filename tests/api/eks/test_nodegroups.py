@@ -109,7 +109,7 @@ def test_bad_groups_are_refused_at_once_and_change_nothing(site):
         ({"updateConfig": {"maxUnavailable": 1, "maxUnavailablePercentage": 1}}, "not both"),
         ({"diskSize": 0}, "not 0"),
         ({"remoteAccess": {"ec2SshKey": "absent"}}, "absent"),
-        ({"nodeRepairConfig": {"enabled": True}}, "nodeRepairConfig"),
+        ({"nodeRepairConfig": {"maxParallelNodesRepairedCount": 2}}, "maxParallel"),
     ]:
         with refused("InvalidParameterException", cause, 400):
             site.create_group(**request)

@@ -1,17 +1,17 @@
 """Reads the settings of a node group, which its creation and its updates share."""
 
+from marram.api.ec2.images import cached_image
 from marram.api.eks.lookup import cached_release
 from marram.api.operation import Call, Shape
-from marram.cloud.autoscaling.records import Sizes
-from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.autoscaling.records import MAX_NODES, Sizes
+from marram.cloud.ec2.images import NodeImage, all_images, image_of_release, newest_image
+from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
 from marram.cloud.eks.node_config import Taint, check_labels, check_taints
-from marram.cloud.eks.nodegroups import UpdateConfig
+from marram.cloud.eks.nodegroups import MAX_UNAVAILABLE, UpdateConfig
 from marram.cloud.eks.records import Cluster
-from marram.images.releases import Release
+from marram.images.releases import RELEASES
 from marram.wire.errors import shown
 
-MAX_NODES = 450
-MAX_UNAVAILABLE = 100
 DEFAULT_SIZES = Sizes(minimum=1, maximum=2, desired=2)
 
 
@@ -44,17 +44,49 @@ def read_update_config(config: Shape, current: UpdateConfig) -> UpdateConfig:
     )
 
 
-def check_release(call: Call, cluster: Cluster, request: Shape, *, custom: bool) -> Release:
-    release = cached_release(call, cluster.version)
-    for member, only in ("version", release.minor), ("releaseVersion", release.release_version):
-        if custom and request.get(member):
+def read_image(
+    call: Call, cluster: Cluster, request: Shape, data: Shape, present: str | None = None
+) -> NodeImage:
+    """What a group is to boot. `data` is its template's, and `present` its minor, if it has one."""
+    version, release = request.get("version"), request.get("releaseVersion")
+    if image_id := data.get("ImageId"):
+        if version or release:
+            member = "version" if version else "releaseVersion"
             raise invalid_parameter(f"The launch template has an ImageId, so give no {member}.")
-        if (request.get(member) or only) != only:
+        with as_invalid_parameter():
+            image = cached_image(call, image_id)
+        if _age(image.minor) < _age(cluster.version):
             raise invalid_parameter(
-                f"The {member} {shown(request[member])} does not go with cluster {cluster.name}, "
-                f"whose nodes have {only}."
+                f"The image {image_id} has Kubernetes {image.minor}, "
+                "which is newer than the cluster's."
             )
-    return release
+        return image
+    named = image_of_release(call.tx, release) if release else None
+    minor = version or (named.minor if named else cluster.version)
+    _check_minor(cluster, minor, present)
+    cached_release(call, minor)
+    if release and not (named and named.minor == minor):
+        known = ", ".join(i.release_version for i in all_images(call.tx) if i.minor == minor)
+        raise invalid_parameter(
+            f"Kubernetes {minor} has no releaseVersion {shown(release)}. It has {known}."
+        )
+    return named or newest_image(call.tx, minor)
+
+
+def _age(minor: str) -> int:
+    return list(reversed(RELEASES)).index(minor)
+
+
+def _check_minor(cluster: Cluster, minor: str, present: str | None) -> None:
+    """A group may also go one minor behind its cluster, so that the cluster can be rolled back."""
+    newest = _age(cluster.version)
+    oldest = max(_age(present), newest + 1) if present else newest
+    allowed = [each for each in RELEASES if newest <= _age(each) <= oldest]
+    if minor not in allowed:
+        raise invalid_parameter(
+            f"The version {shown(minor)} does not go with cluster {cluster.name}, "
+            f"whose nodes have {' or '.join(allowed)}."
+        )
 
 
 def read_taints(items: list[Shape]) -> tuple[Taint, ...]:

@@ -6,13 +6,13 @@ from email.parser import BytesHeaderParser
 from msgspec.structs import replace
 
 from marram.api.ec2.access import access_to
-from marram.api.ec2.images import cached_release
 from marram.api.ec2.kinds import GROUP, LAUNCH_TEMPLATE
 from marram.api.ec2.launch_settings import plain_settings
 from marram.api.ec2.launch_template_lookup import find_template, users_template_in, version_of
 from marram.api.ec2.launch_volumes import checked_volume_size
 from marram.api.ec2.security_groups import group_named
 from marram.api.operation import Access, Call, Shape
+from marram.cloud.ec2.images import image_of_release
 from marram.cloud.ec2.instance_types import instance_type_named
 from marram.cloud.ec2.instances import LaunchSpec
 from marram.cloud.ec2.interfaces import usable_groups
@@ -21,7 +21,6 @@ from marram.cloud.ec2.records import MetadataOptions
 from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
 from marram.cloud.eks.nodegroups import CUSTOM, Nodegroup, RemoteAccess, SourceTemplate
 from marram.cloud.eks.records import Cluster
-from marram.images.releases import RELEASES
 
 DEFAULT_INSTANCE_TYPE = "t3.medium"
 _OF_AN_INTERFACE = {"Groups", "AssociatePublicIpAddress", "DeviceIndex", "InterfaceType"}
@@ -66,7 +65,7 @@ def read_remote_access(call: Call, cluster: Cluster, config: Shape) -> RemoteAcc
 
 def read_launch(call: Call, cluster: Cluster, group: Nodegroup, data: Shape) -> LaunchSpec:
     """What the user asks of each instance. `data` is the template's, or empty."""
-    _check_image(call, group, data.get("ImageId"))
+    _check_ami_type(group, data.get("ImageId"))
     if data.get("InstanceType") and group.instance_types:
         raise invalid_parameter(
             f"The launch template has the InstanceType {data['InstanceType']}, "
@@ -77,11 +76,12 @@ def read_launch(call: Call, cluster: Cluster, group: Nodegroup, data: Shape) -> 
     instance_type = data.get("InstanceType") or (*group.instance_types, DEFAULT_INSTANCE_TYPE)[0]
     # As on EKS, only Amazon Linux 2 lets pods reach the node's credentials.
     metadata = MetadataOptions(hop_limit=2 if group.ami_type.startswith("AL2_") else 1)
+    image = image_of_release(call.tx, group.release_version)
     with as_invalid_parameter():
         if key_name:
             key_pair_named(call.tx, call.account, call.region, key_name)
         spec = LaunchSpec(
-            image_id=data.get("ImageId") or RELEASES[group.version].image_id,
+            image_id=image.id if image else data["ImageId"],
             instance_type=instance_type_named(instance_type).name,
             group_ids=_group_ids(call, cluster, data, interface),
             key_name=key_name or None,
@@ -113,19 +113,12 @@ def _forbidden(data: Shape) -> Iterator[str]:
             yield f"NetworkInterfaces.{name}"
 
 
-def _check_image(call: Call, group: Nodegroup, image_id: str | None) -> None:
+def _check_ami_type(group: Nodegroup, image_id: str | None) -> None:
     if bool(image_id) != (group.ami_type == CUSTOM):
         raise invalid_parameter(
             f"The amiType is {group.ami_type}, and it must be {CUSTOM} if and only if the launch "
             "template has an ImageId."
         )
-    if image_id:
-        with as_invalid_parameter():
-            minor = cached_release(call, image_id).minor
-        if list(RELEASES).index(minor) > list(RELEASES).index(group.version):
-            raise invalid_parameter(
-                f"The image {image_id} has Kubernetes {minor}, which is newer than the cluster's."
-            )
 
 
 def _group_ids(call: Call, cluster: Cluster, data: Shape, interface: Shape) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.records import Instance, SecurityGroup
 from marram.cloud.eks.clusters import held_groups
 from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.nodes import blocked_drains
 from marram.cloud.eks.records import Issue
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.transaction import Transaction
@@ -43,7 +44,7 @@ def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
             "maxUnavailablePercentage": group.update_config.max_unavailable_percentage,
             "updateStrategy": group.update_config.strategy,
         },
-        "nodeRepairConfig": {"enabled": False},
+        "nodeRepairConfig": {"enabled": group.repairs},
         "tags": group.tags,
     }
     if source := group.source:
@@ -70,8 +71,11 @@ def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
 def _issues(tx: Transaction, group: Nodegroup) -> Sequence[Issue]:
     if not group.deleting:
         return _status(tx, group).issues
-    instances = tx.all(Instance, group_key=AutoScalingGroup.key_of(group.id))
-    return held_groups(tx, group, "Ec2SecurityGroupDeletionFailure", instances)
+    key = AutoScalingGroup.key_of(group.id)
+    held = held_groups(
+        tx, group, "Ec2SecurityGroupDeletionFailure", tx.all(Instance, group_key=key)
+    )
+    return [*blocked_drains(tx, key), *held]
 
 
 def _status(tx: Transaction, group: Nodegroup) -> NodegroupStatus:

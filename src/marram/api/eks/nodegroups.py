@@ -16,7 +16,7 @@ from marram.api.eks.lookup import (
 )
 from marram.api.eks.nodegroup_config import (
     DEFAULT_SIZES,
-    check_release,
+    read_image,
     read_sizes,
     read_taints,
     read_update_config,
@@ -46,6 +46,7 @@ from marram.cloud.eks.nodegroups import (
     add_nodegroup,
 )
 from marram.cloud.eks.records import Cluster, ClusterStatus
+from marram.cloud.eks.stopping import require_running
 from marram.cloud.placement import require_right_to_machines
 from marram.cloud.record import now
 from marram.wire.errors import AwsError
@@ -91,10 +92,10 @@ def _to_create(call: Call, request: Shape) -> Iterator[Access]:
         "launchTemplate",
         "diskSize",
         "remoteAccess",
-        "updateConfig.maxUnavailable",
-        "updateConfig.maxUnavailablePercentage",
+        "updateConfig",
+        "nodeRepairConfig.enabled",
     ],
-    recorded=["capacityType", "updateConfig.updateStrategy"],
+    recorded=["capacityType"],
     replay=Replay(lambda result: result["nodegroup"]["nodegroupArn"], _created),
 )
 def create_nodegroup(call: Call, request: Shape) -> Shape:
@@ -119,6 +120,7 @@ def create_nodegroup(call: Call, request: Shape) -> Shape:
     if cluster.deleting or status is None or status.state != "ACTIVE":
         message = f"Cluster '{cluster.name}' is not in ACTIVE status"
         raise AwsError("InvalidRequestException", message)
+    require_running(call.tx, cluster)
     add_nodegroup(call.tx, cluster, group, role, sizes, spec)
     return {"nodegroup": nodegroup_shape(call.tx, group)}
 
@@ -158,7 +160,7 @@ def _draft(
     call: Call, cluster: Cluster, request: Shape, source: SourceTemplate | None, data: Shape
 ) -> Nodegroup:
     image_id = data.get("ImageId")
-    release = check_release(call, cluster, request, custom=bool(image_id))
+    image = read_image(call, cluster, request, data)
     ami_type = request.get("amiType", CUSTOM if image_id else DEFAULT_AMI_TYPE)
     if ami_type not in (*AMI_TYPES, CUSTOM):
         raise invalid_parameter(
@@ -177,8 +179,8 @@ def _draft(
         cluster_id=cluster.id,
         cluster_name=cluster.name,
         name=request["nodegroupName"],
-        version=release.minor,
-        release_version=image_id or release.release_version,
+        version=image.minor,
+        release_version=image_id or image.release_version,
         ami_type=ami_type,
         capacity_type=request.get("capacityType", "ON_DEMAND"),
         role_arn=request["nodeRole"],
@@ -186,6 +188,7 @@ def _draft(
         instance_types=_instance_types(request.get("instanceTypes") or default_types),
         labels=request.get("labels", {}),
         taints=read_taints(request.get("taints", [])),
+        repairs=request.get("nodeRepairConfig", {}).get("enabled", True),
         source=source,
         disk_size=None if source else request.get("diskSize", RootVolume().size_gib),
         remote_access=read_remote_access(call, cluster, request.get("remoteAccess", {})),

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from marram.cloud.ec2.address_pool import AddressPool
+from marram.cloud.ec2.images import image_named
 from marram.cloud.ec2.instance_types import instance_type_named
 from marram.cloud.ec2.interfaces import draft_interface
 from marram.cloud.ec2.key_pairs import key_pair_named
@@ -69,7 +70,7 @@ def launch(
 ) -> Instance:
     """A new instance, on a free `interface` or on its own. If this raises, it wrote nothing."""
     require_right_to_machines(tx, subnet.account, "OperationNotPermitted")
-    size = instance_type_named(spec.instance_type)
+    size, image = instance_type_named(spec.instance_type), image_named(tx, spec.image_id)
     scope = subnet.account, subnet.region
     pair = key_pair_named(tx, *scope, spec.key_name) if spec.key_name else None
     id = new_id("i")
@@ -83,7 +84,8 @@ def launch(
         region=subnet.region,
         tags=spec.tags,
         image_id=spec.image_id,
-        kubernetes=release_of(spec.image_id).minor,
+        kubernetes=image.minor,
+        layers=image.layers,
         host_id=_host_for(tx, size.name, size.memory_mib),
         instance_type=size.name,
         cpus=size.cpus,

@@ -292,6 +292,8 @@ class Machine(Record, frozen=True, kw_only=True):
     """The instance's `starts` that this state answers."""
     problem: str | None = None
     """Why the last start failed. The host keeps trying."""
+    dead: bool = False
+    """Whether this very service saw it die, and leaves it so for its group to replace."""
 
     def uses(self) -> Iterable[str]:
         return [Instance.key_of(self.id)]

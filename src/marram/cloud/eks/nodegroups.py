@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from marram.cloud.autoscaling.departures import DRAIN_PATIENCE
 from marram.cloud.autoscaling.records import AutoScalingGroup, Sizes
 from marram.cloud.autoscaling.scaling import current_spec
 from marram.cloud.ec2.instances import LaunchSpec
@@ -31,7 +32,9 @@ CUSTOM = "CUSTOM"
 SSH_PORT = 22
 JOIN_PATIENCE = timedelta(minutes=5)
 """How long a group may lack nodes before its creation, its update or its health fails."""
-DRAIN_PATIENCE = timedelta(minutes=15)
+ROUND_PATIENCE = JOIN_PATIENCE + DRAIN_PATIENCE
+"""How long an update that takes nodes away may go on without one of them going."""
+MAX_UNAVAILABLE = 100
 
 
 class UpdateConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,7 +44,7 @@ class UpdateConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     def nodes_at_once(self, size: int) -> int:
         share = ceil(size * (self.max_unavailable_percentage or 0) / 100)
-        return max(1, self.max_unavailable or share)
+        return max(1, min(self.max_unavailable or share, MAX_UNAVAILABLE))
 
 
 class SourceTemplate(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,6 +58,16 @@ class SourceTemplate(msgspec.Struct, frozen=True, kw_only=True):
 class RemoteAccess(msgspec.Struct, frozen=True, kw_only=True):
     key_name: str
     source_group_ids: tuple[str, ...]
+
+
+class Forerunner(msgspec.Struct, frozen=True, kw_only=True):
+    """What a group was before its change of version, and is again if that does not succeed."""
+
+    version: str
+    release_version: str
+    source: SourceTemplate | None
+    user_data: bytes
+    template_version: int
 
 
 class Nodegroup(Record, frozen=True, kw_only=True):
@@ -82,7 +95,12 @@ class Nodegroup(Record, frozen=True, kw_only=True):
     taints: tuple[Taint, ...]
     update_config: UpdateConfig
     forced: bool = False
-    """Whether its last change of version terminates nodes without draining them."""
+    """Whether its present change of version overrides disruption budgets."""
+    forerunner: Forerunner | None = None
+    mixed: bool = False
+    """Whether a change of version was given up, and may have left some of its nodes behind."""
+    repairs: bool = True
+    """Whether a node that runs, but stays NotReady, is replaced."""
     modified: datetime
     deadline: datetime
     """When its creation fails, if its nodes are not Ready by then."""
@@ -145,31 +163,63 @@ def add_nodegroup(
             template_id=template.id,
             template_version=_add_version(tx, group, template, spec).number,
             instance_types=group.instance_types or (spec.instance_type,),
+            profile_id=profile.id,
         )
     )
 
 
 def remark(tx: Transaction, group: Nodegroup) -> None:
     """Have future nodes register with the group's present labels and taints."""
-    scaling = tx.require(AutoScalingGroup, group.id)
-    template = tx.require(LaunchTemplate, scaling.template_id)
-    version = _add_version(tx, group, template, current_spec(tx, scaling))
-    tx.update(scaling, template_version=version.number)
+    _launch_from(tx, group, current_spec(tx, tx.require(AutoScalingGroup, group.id)))
+
+
+def set_pace(tx: Transaction, group: Nodegroup) -> None:
+    scaling, config = tx.require(AutoScalingGroup, group.id), group.update_config
+    surge = config.nodes_at_once(scaling.sizes.desired)
+    tx.update(scaling, surge=surge, launches_first=config.strategy != "MINIMAL")
 
 
 def replace_nodes(tx: Transaction, group: Nodegroup, spec: LaunchSpec) -> None:
-    """Launch from `spec` from now on, and give each present node a successor."""
-    scaling = tx.require(AutoScalingGroup, group.id)
-    profile_id = current_spec(tx, scaling).instance_profile_id
-    spec = msgspec.structs.replace(spec, instance_profile_id=profile_id)
-    number = _add_version(tx, group, tx.require(LaunchTemplate, scaling.template_id), spec).number
-    tx.update(
-        scaling,
-        template_version=number,
-        oldest_version=number,
-        surge=group.update_config.nodes_at_once(scaling.sizes.desired),
-        instance_types=group.instance_types or (spec.instance_type,),
+    """Store the changed `group`, launch from `spec`, and give each present node a successor."""
+    old, scaling = tx.require(Nodegroup, group.id), tx.require(AutoScalingGroup, group.id)
+    forerunner = Forerunner(
+        version=old.version,
+        release_version=old.release_version,
+        source=old.source,
+        user_data=old.user_data,
+        template_version=scaling.template_version,
     )
+    tx.update(group, forerunner=forerunner, mixed=False)
+    profile_id = current_spec(tx, scaling).instance_profile_id
+    scaling = _launch_from(tx, group, msgspec.structs.replace(spec, instance_profile_id=profile_id))
+    tx.update(scaling, oldest_version=scaling.template_version)
+    set_pace(tx, group)
+
+
+def end_replacement(tx: Transaction, group: Nodegroup, *, succeeded: bool) -> None:
+    """As on EKS, the nodes that a failure has already replaced stay, and so do all the others."""
+    old = group.forerunner
+    group = tx.update(group, forerunner=None, forced=False)
+    if old is None or succeeded:
+        return
+    group = tx.update(
+        group,
+        version=old.version,
+        release_version=old.release_version,
+        source=old.source,
+        user_data=old.user_data,
+        mixed=True,
+    )
+    scaling = tx.require(AutoScalingGroup, group.id)
+    spec = current_spec(tx, msgspec.structs.replace(scaling, template_version=old.template_version))
+    tx.update(_launch_from(tx, group, spec), oldest_version=1)
+
+
+def _launch_from(tx: Transaction, group: Nodegroup, spec: LaunchSpec) -> AutoScalingGroup:
+    scaling = tx.require(AutoScalingGroup, group.id)
+    version = _add_version(tx, group, tx.require(LaunchTemplate, scaling.template_id), spec)
+    types = group.instance_types or (spec.instance_type,)
+    return tx.update(scaling, template_version=version.number, instance_types=types)
 
 
 def _add_version(
