@@ -14,6 +14,7 @@ import yaml
 from marram.cli.token import API_VERSION
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
+from marram.linux.durable import rename_durably
 
 _KINDS = ("cluster", "user", "context")
 
@@ -63,7 +64,7 @@ def _editing(home: Home) -> Iterator[dict[str, Any]]:
             if os.geteuid() == 0:
                 owner = os.fstat(folder)
                 os.fchown(draft.fileno(), owner.st_uid, owner.st_gid)
-        Path(draft.name).replace(home.kubeconfig)
+        rename_durably(Path(draft.name), home.kubeconfig)
     finally:
         os.close(folder)
 

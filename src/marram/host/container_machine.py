@@ -15,6 +15,7 @@ from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command
 from marram.host.site import Site
 from marram.linux.disks import ensure_disk
+from marram.linux.durable import write_durably
 from marram.linux.oci import Disk, Spec
 
 # An overlay cannot hold another's upper layer, so these are real folders.
@@ -106,9 +107,7 @@ class ContainerDriver:
             if all(layer.is_dir() for layer in layers):
                 return layers
         layers = self._site.cache.image_layers(instance.kubernetes, instance.layers)
-        draft = chosen.with_suffix(".draft")
-        draft.write_text(json.dumps([str(layer) for layer in layers]))
-        draft.replace(chosen)
+        write_durably(chosen, json.dumps([str(layer) for layer in layers]))
         return layers
 
 

@@ -30,6 +30,10 @@ class Sandboxes:
     def ids(self) -> list[str]:
         return [path.name for path in self._site.state.glob("sandboxes/*")]
 
+    def started_ids(self) -> list[str]:
+        """Those that have not been stopped since, although they may have died."""
+        return [path.name for path in self._site.state.glob("runc/*")]
+
     def started(self, id: str) -> float:
         """When it last did, in seconds since 1970."""
         return (self.folder(id) / "config.json").stat().st_mtime

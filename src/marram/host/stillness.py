@@ -25,7 +25,7 @@ async def held_still(
             hold = await Hold.start(stop, go_on, seconds, site.state / "service.held")
             holds.push_async_callback(hold.end)
         sandboxes = Sandboxes(site)
-        for id in [] if is_new_boot(site) else sandboxes.ids():
+        for id in [] if is_new_boot(site) else sandboxes.started_ids():
             await _hold_sandbox(holds, sandboxes, id, matters(id), seconds)
         yield
 
