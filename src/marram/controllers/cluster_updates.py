@@ -3,6 +3,7 @@
 from marram.cloud.database import Database
 from marram.cloud.eks.records import Cluster, IdentityProvider, Issue, Member, MemberStatus
 from marram.cloud.eks.updates import Update, end_update, updates_in_progress
+from marram.cloud.eks.upgrades import VersionChange
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -24,7 +25,9 @@ def cluster_update_controller(database: Database, clients: KubeClients) -> Recon
             await database.transact(lambda tx: _forget_providers(tx, id))
             return SETTLED
         update = updates[0]
-        hindrance = _lagging(tx, cluster) or await _finish(clients, id, update)
+        if tx.get(VersionChange, update.id):
+            return SETTLED
+        hindrance = lagging(tx, cluster) or await _finish(clients, id, update)
         if hindrance and now() < update.deadline:
             return Outcome(f"its {update.type} to take effect. {hindrance}", POLL_SECONDS)
         await database.transact(lambda tx: _end(tx, cluster, update, hindrance))
@@ -33,7 +36,7 @@ def cluster_update_controller(database: Database, clients: KubeClients) -> Recon
     return Reconciler("cluster-updates", Cluster, reconcile)
 
 
-def _lagging(tx: Transaction, cluster: Cluster) -> str | None:
+def lagging(tx: Transaction, cluster: Cluster) -> str | None:
     for member in tx.all(Member, cluster_id=cluster.id):
         status = tx.get(MemberStatus, member.id)
         if not (status and status.running and status.serial == cluster.serial):
@@ -66,5 +69,5 @@ def _end(tx: Transaction, cluster: Cluster, update: Update, hindrance: str | Non
 def _forget_providers(tx: Transaction, id: str) -> None:
     """One stays listed while a member may still take its tokens, even if its update has failed."""
     for provider in tx.all(IdentityProvider, cluster_id=id, leaving=True):
-        if not _lagging(tx, tx.require(Cluster, id)):
+        if not lagging(tx, tx.require(Cluster, id)):
             tx.delete(provider)

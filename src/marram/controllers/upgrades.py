@@ -1,10 +1,15 @@
-"""The reconcilers behind a cluster's upgrades, insights and certificates."""
+"""The reconcilers behind a cluster's upgrades and insights."""
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.reconciling import Reconciler
+from marram.controllers.insights import insights_controller
 from marram.controllers.kube_clients import KubeClients
+from marram.controllers.version_changes import version_change_controller
 
 
 def upgrade_reconcilers(database: Database, clients: KubeClients, blobs: Blobs) -> list[Reconciler]:
-    return []
+    return [
+        version_change_controller(database, clients, blobs),
+        insights_controller(database, clients),
+    ]

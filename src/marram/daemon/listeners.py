@@ -33,7 +33,7 @@ async def listen_in_edge(
 ) -> ExitStack:
     database = context.database
     installation = installation_of(database.read())
-    tls = context_by_name(partial(_registry_authority, installation), _own_identity(installation))
+    tls = context_by_name(partial(_registry_authority, installation), partial(_own_identity, installation), installation.certificate_lifetime)
     issuer, api = Issuer(database), _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
 
     async def by_host(request: Request) -> Response:
@@ -54,7 +54,7 @@ async def listen_in_vpc(
     database: Database, gateway: Gateway, vpc_id: str, metadata: socket.socket, aws: socket.socket
 ) -> ExitStack:
     installation = installation_of(database.read())
-    tls = context_by_name(partial(_authority_in_vpc, installation))
+    tls = context_by_name(partial(_authority_in_vpc, installation), lifetime=installation.certificate_lifetime)
     join, metadata_service = Join(database, vpc_id), Metadata(database, vpc_id)
     own = _by_prefix({JOIN_PATH: join, REGISTRY_PATH: gateway.registry.mirror}, metadata_service)
     listeners = ExitStack()
@@ -78,7 +78,8 @@ def _authority_in_vpc(installation: Installation, name: str) -> Identity | None:
 def _own_identity(installation: Installation) -> Identity:
     authority = Identity(installation.ca_certificate, installation.ca_key)
     names = (installation.api_name, installation.issuer_name)
-    leaf = issue(authority, Subject(installation.api_name, dns_names=names))
+    subject = Subject(installation.api_name, dns_names=names)
+    leaf = issue(authority, subject, installation.certificate_lifetime)
     # Terraform takes an issuer's thumbprint from the top of its chain, which must not change.
     return Identity(leaf.certificate + authority.certificate, leaf.key)
 

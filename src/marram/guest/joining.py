@@ -5,13 +5,17 @@ A certificate, unlike a token, keeps the node Ready while the Marram service is 
 
 import json
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
+from typing import NoReturn, TypedDict
 
-from marram.guest.metadata import Metadata, request
+from marram.guest.metadata import Metadata, persistently, request
 from marram.wire.eks_token import make_token
 
 JOIN_PATH = "/marram/v1/join"
+# A sleep stands still while its host is suspended, and a certificate's life does not.
+LONGEST_SLEEP_SECONDS = 3600
 
 
 class JoinRequest(TypedDict):
@@ -25,6 +29,8 @@ class JoinRequest(TypedDict):
 class JoinAnswer(TypedDict):
     certificate: str
     """Both the kubelet's client and its server certificate, in PEM."""
+    renew_at: float
+    """When to join again for another, in seconds since the epoch."""
     ca_certificate: str
     server: str
     """The API server's URL, at its interface in the VPC."""
@@ -54,3 +60,19 @@ def join(cluster: str, signing_request: str) -> JoinAnswer:
     body = JoinRequest(cluster=cluster, token=token, signing_request=signing_request)
     answer: JoinAnswer = json.loads(request("POST", JOIN_PATH, {}, json.dumps(body).encode()))
     return answer
+
+
+def keep_certified(rejoin: Callable[[], JoinAnswer], file: Path, renew_at: float) -> NoReturn:
+    """The key stays, and the kubelet reads the file again by itself, so nothing restarts."""
+
+    def renew() -> float:
+        answer, draft = rejoin(), file.with_suffix(".new")
+        draft.write_text(answer["certificate"])
+        draft.replace(file)
+        return answer["renew_at"]
+
+    while True:
+        if (left := renew_at - time.time()) > 0:
+            time.sleep(min(left, LONGEST_SLEEP_SECONDS))
+        else:
+            renew_at = persistently("renew the kubelet's certificate", renew)

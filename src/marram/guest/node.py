@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import Thread
 
 from marram.guest import kubelet, pod_network, registries
 from marram.guest.console import complain, say
-from marram.guest.joining import JoinAnswer, join, new_signing_request
+from marram.guest.joining import JoinAnswer, join, keep_certified, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.site_settings import SiteSettings
@@ -42,10 +44,13 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
     facts = persistently("read metadata", _read_facts)
     Path(kubelet.KEY_FILE).parent.mkdir(parents=True, exist_ok=True)
     signing_request = new_signing_request(Path(kubelet.KEY_FILE))
-    answer = persistently(f"join cluster {cluster}", lambda: join(cluster, signing_request))
+    ask = partial(join, cluster, signing_request)
+    answer = persistently(f"join cluster {cluster}", ask)
     say(f"joined cluster {cluster} as {facts.name}")
     pod_network.configure(answer, facts.address)
     _configure_kubelet(answer, facts, data)
+    renewal = ask, Path(kubelet.CERTIFICATE_FILE), answer["renew_at"]
+    Thread(target=keep_certified, args=renewal, daemon=True).start()
     _install_credential_provider(site["ecr_registries"], facts.name, answer["server"])
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)

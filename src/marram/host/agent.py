@@ -11,6 +11,7 @@ from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.installation import Installation, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
+from marram.host.api_use import api_use_reader
 from marram.host.balancers import Balancers
 from marram.host.cluster_snapshots import cluster_snapshot_reconcilers
 from marram.host.consoles import trim_console
@@ -60,6 +61,7 @@ class Agent:
             Reconciler("balancers", LoadBalancer, self._balancers.reconcile),
             *volume_reconcilers(database, site, driver),
             *cluster_snapshot_reconcilers(database, site, EtcdSandboxes(site, self._sandboxes)),
+            api_use_reader(database, self._sandboxes.folder),
             log_shipping(database, self._sandboxes, blobs),
         ]
 

@@ -3,9 +3,11 @@
 import base64
 import json
 import ssl
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from marram.cloud.eks.kubernetes_apis import DEPRECATIONS
 from marram.cloud.eks.records import ClusterKeys, IdentityProvider
 from marram.cloud.installation import WEBHOOK_PORT, Installation
 from marram.kube.kubeconfig import kubeconfig
@@ -67,19 +69,36 @@ def audit() -> Option:
         {"group": "events.k8s.io"},
         {"group": "coordination.k8s.io", "resources": ["leases"]},
     ]
-    policy = {
-        "apiVersion": "audit.k8s.io/v1",
-        "kind": "Policy",
-        "omitStages": ["RequestReceived"],
-        "omitManagedFields": True,
-        "rules": [
+    return _auditing(
+        [
             {"level": "None", "users": ["system:apiserver"]},
             {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*", "/version"]},
             {"level": "None", "resources": noise},
             {"level": "Metadata", "resources": sensitive},
             {"level": "Metadata", "verbs": ["get", "list", "watch"]},
             {"level": "RequestResponse"},
-        ],
+        ]
+    )
+
+
+def audit_of_deprecations() -> Option:
+    """For insights alone. A policy can name the resources, but not their deprecated versions."""
+    resources = [{"group": each.group, "resources": [each.resource]} for each in DEPRECATIONS]
+    own = ["system:apiserver", "system:kube-controller-manager"]
+    return _auditing([{"level": "None", "users": own}, {"level": "Metadata", "resources": resources}])
+
+
+def more_apis(api_versions: Iterable[str]) -> Option:
+    return Option([f"--runtime-config={each}=true" for each in api_versions])
+
+
+def _auditing(rules: Sequence[object]) -> Option:
+    policy = {
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "omitManagedFields": True,
+        "rules": rules,
     }
     flags = [
         f"--audit-policy-file={CONFIG}/audit.json",

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from ipaddress import IPv4Network
 
 from marram.host.api_server_options import CONFIG, Option
 from marram.kube.kubeconfig import kubeconfig
 from marram.linux.programs import Program
-from marram.pki.certificates import Identity, Subject, issue, new_authority
+from marram.pki.certificates import CERTIFICATE_LIFETIME, Identity, Subject, issue, new_authority
 
 ETCD_PORT = 2379
 API_PORT = 443
@@ -18,6 +19,15 @@ CLUSTER_NAMES = (
     "kubernetes.default.svc",
     "kubernetes.default.svc.cluster.local",
 )
+SIGNERS = {
+    "apiserver": "ca",
+    "kubelet-client": "ca",
+    "controller-manager": "ca",
+    "scheduler": "ca",
+    "etcd": "etcd-ca",
+    "proxy": "proxy-ca",
+}
+"""Each certificate's authority, by the names of their files."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,8 @@ class ControlPlane:
     management_address: str
     issuer: str
     options: Sequence[Option]
+    lifetime: timedelta = CERTIFICATE_LIFETIME
+    """Of its certificates."""
 
     def files(self) -> dict[str, str]:
         """Everything that goes into `CONFIG`."""
@@ -63,28 +75,29 @@ class ControlPlane:
         ]
 
     def _identities(self) -> dict[str, Identity]:
-        # These two have authorities of their own, so that no node's or user's certificate is good
-        # for them. Nothing outside the member needs them to last.
-        etcd, proxy = new_authority("etcd"), new_authority("front-proxy")
+        # The last two are apart, so that no node's or user's certificate is good for etcd or as the
+        # front proxy. Nothing outside the member needs them to last.
+        authorities = {
+            "ca": self.authority,
+            "etcd-ca": new_authority("etcd"),
+            "proxy-ca": new_authority("front-proxy"),
+        }
         service_address = str(IPv4Network(self.service_cidr)[1])
-        server = Subject(
-            "kube-apiserver",
-            dns_names=(self.endpoint_name, *CLUSTER_NAMES),
-            addresses=("127.0.0.1", service_address, self.address, self.management_address),
-        )
-        clients = {
+        subjects = {
+            "apiserver": Subject(
+                "kube-apiserver",
+                dns_names=(self.endpoint_name, *CLUSTER_NAMES),
+                addresses=("127.0.0.1", service_address, self.address, self.management_address),
+            ),
             "kubelet-client": Subject("kube-apiserver-kubelet-client", ("system:masters",)),
             "controller-manager": Subject("system:kube-controller-manager"),
             "scheduler": Subject("system:kube-scheduler"),
+            "etcd": Subject("etcd", addresses=("127.0.0.1",)),
+            "proxy": Subject("front-proxy-client"),
         }
-        return {
-            "ca": self.authority,
-            "apiserver": issue(self.authority, server),
-            **{name: issue(self.authority, subject) for name, subject in clients.items()},
-            "etcd-ca": Identity(etcd.certificate, key=""),
-            "etcd": issue(etcd, Subject("etcd", addresses=("127.0.0.1",))),
-            "proxy-ca": Identity(proxy.certificate, key=""),
-            "proxy": issue(proxy, Subject("front-proxy-client")),
+        return authorities | {
+            name: issue(authorities[signer], subjects[name], self.lifetime)
+            for name, signer in SIGNERS.items()
         }
 
     def _api_server(self) -> list[str]:

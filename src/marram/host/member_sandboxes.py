@@ -1,10 +1,13 @@
 """Runs control plane members as unprivileged sandboxes."""
 
 import asyncio
+from datetime import datetime, timedelta
 
 from marram.blobs.folder import Blobs
 from marram.cloud.ec2.records import Vpc
 from marram.cloud.eks.records import Cluster, Member, member_console_blob
+from marram.cloud.record import now
+from marram.host.member_certificates import NoAuthorityKey, renew_certificates
 from marram.host import management
 from marram.host.api_server_options import CONFIG
 from marram.host.members import MemberBoot
@@ -44,6 +47,14 @@ class MemberSandboxes:
     async def expose(self, member: Member, cluster: Cluster, vpc: Vpc) -> None:
         await asyncio.to_thread(management.expose, self._site, member, cluster, vpc)
 
+    async def renew(self, id: str, lifetime: timedelta) -> datetime:
+        config = self._sandboxes.folder(id) / "config"
+        try:
+            return await asyncio.to_thread(renew_certificates, config, lifetime)
+        except NoAuthorityKey:
+            await self._sandboxes.stop(id)  # Its next start has new ones.
+            return now()
+
     async def halt(self, id: str) -> None:
         """Its namespace stays, so that clients are refused at once."""
         await self._sandboxes.stop(id)
@@ -65,7 +76,7 @@ class MemberSandboxes:
         config = write_files(folder / "config", boot.plane.files() | names)
         return Spec(
             command=guest_command("programs", f"{CONFIG}/programs.json"),
-            layers=self._site.cache.layers(boot.cluster.version),
+            layers=self._site.cache.layers(boot.cluster.running_version),
             hostname="control-plane",
             network=self._site.namespace(member.id).path,
             console=self._blobs.path(member_console_blob(member.id)),

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.eks.encryption import data_key_of
+from marram.cloud.eks.kubernetes_apis import retiring_apis
+from marram.cloud.record import now
 from marram.cloud.eks.records import Cluster, ClusterKeys, IdentityProvider, Member, MemberStatus
 from marram.cloud.installation import Installation, installation_of
 from marram.cloud.transaction import Transaction
@@ -16,6 +19,9 @@ from marram.host.control_plane import ControlPlane
 from marram.host.restarts import Restarts
 from marram.pki.certificates import Identity
 from marram.reconcile.queue import SETTLED, Outcome
+
+# A timer stands still while its host sleeps, and a certificate's life does not.
+LONGEST_WAIT = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class MemberDriver(Protocol):
 
     async def expose(self, member: Member, cluster: Cluster, vpc: Vpc) -> None:
         """Put the endpoint's settings into effect, with no restart."""
+
+    async def renew(self, id: str, lifetime: timedelta) -> datetime:
+        """Renew the certificates that are due, with no restart. Returns when the next one is."""
 
     async def halt(self, id: str) -> None:
         """Stop it, and keep its data."""
@@ -83,7 +92,9 @@ class Members:
         else:
             await self._driver.expose(member, cluster, vpc)
         await self._report(id, running=True, serial=cluster.serial)
-        return SETTLED
+        lifetime = installation_of(self._database.read()).certificate_lifetime
+        due = await self._driver.renew(id, lifetime)
+        return Outcome(again_in=min(due - now(), LONGEST_WAIT).total_seconds())
 
     async def _remove(self, id: str) -> None:
         if status := self._database.read().get(MemberStatus, id):
@@ -122,6 +133,7 @@ def _boot(
         management_address=member.management_address,
         issuer=cluster.issuer,
         options=[options.iam(installation, keys), *_options(tx, cluster, provider)],
+        lifetime=installation.certificate_lifetime,
     )
     vpc, generation = tx.require(Vpc, cluster.vpc_id), _generation(cluster, provider)
     return MemberBoot(installation, member, cluster, vpc, interface, plane, generation)
@@ -130,7 +142,8 @@ def _boot(
 def _generation(cluster: Cluster, provider: IdentityProvider | None) -> str:
     """The settings that take a restart to change."""
     audited, encrypted = "audit" in cluster.log_types, cluster.encryption is not None
-    return f"{cluster.version} {audited=} {encrypted=} provider={provider and provider.id}"
+    settings = f"{audited=} {encrypted=} provider={provider and provider.id}"
+    return " ".join([cluster.running_version, settings, *retiring_apis(cluster)])
 
 
 def _options(
@@ -138,7 +151,7 @@ def _options(
 ) -> Iterator[Option]:
     if data_key := data_key_of(tx, cluster):
         yield options.encryption(data_key)
-    if "audit" in cluster.log_types:
-        yield options.audit()
+    yield options.audit() if "audit" in cluster.log_types else options.audit_of_deprecations()
+    yield options.more_apis(retiring_apis(cluster))
     if provider:
         yield options.outside_identity(provider)

@@ -58,18 +58,19 @@ def new_authority(name: str, only_domains: Sequence[str] = ()) -> Identity:
     return Identity(_signed(builder, key), key_pem(key))
 
 
-def issue(authority: Identity, subject: Subject) -> Identity:
+def issue(authority: Identity, subject: Subject, lifetime: timedelta = CERTIFICATE_LIFETIME) -> Identity:
     key = ec.generate_private_key(ec.SECP256R1())
-    return Identity(_certify(authority, subject, key.public_key()), key_pem(key))
+    return Identity(_certify(authority, subject, key.public_key(), lifetime), key_pem(key))
 
 
 def issue_for_site(authority: Identity, names: Sequence[str], key: PrivateKey) -> Identity:
     """A certificate that is good for a server, and that lets nobody in anywhere as a client."""
     subject = Subject(names[0], dns_names=tuple(names))
-    return Identity(_certify(authority, subject, key.public_key(), client=False), key_pem(key))
+    certificate = _certify(authority, subject, key.public_key(), CERTIFICATE_LIFETIME, client=False)
+    return Identity(certificate, key_pem(key))
 
 
-def sign_request(authority: Identity, subject: Subject, request_pem: str) -> str:
+def sign_request(authority: Identity, subject: Subject, request_pem: str, lifetime: timedelta = CERTIFICATE_LIFETIME) -> str:
     """Certify the key in a signing request as `subject`, whatever names the request asks for."""
     try:
         request = x509.load_pem_x509_csr(request_pem.encode())
@@ -78,19 +79,47 @@ def sign_request(authority: Identity, subject: Subject, request_pem: str) -> str
         raise ValueError("The signing request is not valid PEM for a known key type.") from error
     if not isinstance(key, ec.EllipticCurvePublicKey) or not request.is_signature_valid:
         raise ValueError("The signing request must be signed by its own ECDSA key.")
-    return _certify(authority, subject, key)
+    return _certify(authority, subject, key, lifetime)
 
 
-def _certify(authority: Identity, subject: Subject, key: PublicKey, client: bool = True) -> str:
-    signer = serialization.load_pem_private_key(authority.key.encode(), None)
-    assert isinstance(signer, ec.EllipticCurvePrivateKey)
+def renewed(authority: Identity, certificate: str, lifetime: timedelta) -> str:
+    """The same names, uses and key, from now on."""
+    old = x509.load_pem_x509_certificate(certificate.encode())
+    key = old.public_key()
+    assert isinstance(key, PublicKey)
+    builder = _builder(old.subject, old.issuer, key, lifetime)
+    for extension in old.extensions:
+        if not isinstance(extension.value, x509.SubjectKeyIdentifier):
+            builder = builder.add_extension(extension.value, extension.critical)
+    return _signed(builder, _signer(authority))
+
+
+def expiry_of(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
+
+
+def renewal_time(certificate: str) -> datetime:
+    """Halfway through its validity, which leaves the other half for outages."""
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    start, end = parsed.not_valid_before_utc, parsed.not_valid_after_utc
+    return start + (end - start) / 2
+
+
+def _signer(authority: Identity) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(authority.key.encode(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def _certify(authority: Identity, subject: Subject, key: PublicKey, lifetime: timedelta, client: bool = True) -> str:
+    signer = _signer(authority)
     issuer = x509.load_pem_x509_certificate(authority.certificate.encode()).subject
     names: list[x509.GeneralName] = [x509.DNSName(name) for name in subject.dns_names]
     names += [x509.IPAddress(IPv4Address(address)) for address in subject.addresses]
     purposes = [ExtendedKeyUsageOID.CLIENT_AUTH] if client else []
     usage = _key_usage(signs_certificates=False, enciphers=isinstance(key, rsa.RSAPublicKey))
     builder = (
-        _builder(_name(subject.name, subject.groups), issuer, key, CERTIFICATE_LIFETIME)
+        _builder(_name(subject.name, subject.groups), issuer, key, lifetime)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(

@@ -3,34 +3,58 @@
 import os
 import ssl
 from collections.abc import Callable
-from functools import lru_cache
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache, partial
 
-from marram.pki.certificates import Identity, Subject, issue
+from marram.pki.certificates import CERTIFICATE_LIFETIME, Identity, Subject, issue, renewal_time
 
 
 def server_context(identity: Identity) -> ssl.SSLContext:
     return _presenting(identity, ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
 
 
+class _Renewing:
+    def __init__(self, new_identity: Callable[[], Identity]) -> None:
+        self._new_identity = new_identity
+        self._renew()
+
+    def context(self) -> ssl.SSLContext:
+        if datetime.now(UTC) >= self._due:
+            self._renew()
+        return self._context
+
+    def _renew(self) -> None:
+        identity = self._new_identity()
+        self._context, self._due = server_context(identity), renewal_time(identity.certificate)
+
+
 def context_by_name(
-    authority_for: Callable[[str], Identity | None], otherwise: Identity | None = None
+    authority_for: Callable[[str], Identity | None],
+    otherwise: Callable[[], Identity] | None = None,
+    lifetime: timedelta = CERTIFICATE_LIFETIME,
 ) -> ssl.SSLContext:
-    """A server's, with a certificate for each name that a client asks for and has an authority."""
+    """A server's, with a certificate for each name that a client asks for and has an authority.
+
+    A handshake that finds its certificate due for renewal gets a new one.
+    """
+    default = _Renewing(otherwise) if otherwise else None
 
     @lru_cache(maxsize=256)
-    def context_for(name: str, authority: Identity) -> ssl.SSLContext:
-        return server_context(issue(authority, Subject("Marram", dns_names=(name,))))
+    def named(name: str, authority: Identity) -> _Renewing:
+        return _Renewing(partial(issue, authority, Subject("Marram", dns_names=(name,)), lifetime))
 
     def choose(connection: ssl.SSLObject, name: str | None, _: ssl.SSLContext) -> int | None:
         if name and (authority := authority_for(name)):
-            connection.context = context_for(name, authority)
-        elif otherwise is None:
+            connection.context = named(name, authority).context()
+        elif default:
+            connection.context = default.context()
+        else:
             return ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
         return None
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.sni_callback = choose
-    return _presenting(otherwise, context) if otherwise else context
+    return context
 
 
 def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLContext:

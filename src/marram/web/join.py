@@ -11,10 +11,11 @@ from marram.cloud.eks.addon_pod_addresses import assign_node_addresses, vpc_cni
 from marram.cloud.eks.logins import LoginRefused, log_in
 from marram.cloud.eks.nodes import Node, node_id
 from marram.cloud.eks.records import Cluster, ClusterKeys
+from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.guest.joining import JoinAnswer, JoinRequest
 from marram.guest.site_settings import SETTINGS_PATH
-from marram.pki.certificates import Identity, Subject, sign_request
+from marram.pki.certificates import Identity, Subject, renewal_time, sign_request
 from marram.web.http import Request, Response
 from marram.web.site_settings import answer_with_settings
 from marram.wire.errors import AwsError, shown
@@ -51,7 +52,7 @@ class Join:
             raise _Refused(HTTPStatus.NOT_FOUND, cause)
         instance = _admit(tx, cluster, asked["token"], client)
         keys = tx.require(ClusterKeys, cluster.id)
-        certificate = _certify(keys, instance, client, asked["signing_request"])
+        certificate = _certify(tx, keys, instance, client, asked["signing_request"])
         try:
             interface = assign_node_addresses(tx, cluster, instance)
         except AwsError as error:
@@ -59,6 +60,7 @@ class Join:
             raise _Refused(HTTPStatus.CONFLICT, cause) from None
         return JoinAnswer(
             certificate=certificate,
+            renew_at=renewal_time(certificate).timestamp(),
             ca_certificate=keys.ca_certificate,
             server=f"https://{tx.require(NetworkInterface, cluster.interface_id).address}",
             service_cidr=cluster.service_cidr,
@@ -90,11 +92,13 @@ def _admit(tx: Transaction, cluster: Cluster, token: str, client: str) -> Instan
     return instance
 
 
-def _certify(keys: ClusterKeys, instance: Instance, address: str, signing_request: str) -> str:
+def _certify(tx: Transaction, keys: ClusterKeys, instance: Instance, address: str, signing_request: str) -> str:
     subject = Subject(
         NODE_USER_PREFIX + instance.hostname, (NODE_GROUP,), (instance.hostname,), (address,)
     )
+    authority = Identity(keys.ca_certificate, keys.ca_key)
+    lifetime = installation_of(tx).certificate_lifetime
     try:
-        return sign_request(Identity(keys.ca_certificate, keys.ca_key), subject, signing_request)
+        return sign_request(authority, subject, signing_request, lifetime)
     except ValueError as error:
         raise _Refused(HTTPStatus.BAD_REQUEST, str(error)) from None

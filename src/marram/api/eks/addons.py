@@ -20,7 +20,7 @@ from marram.api.eks.pod_identity import role_for_pods
 from marram.api.eks.tags import merged_tags
 from marram.api.eks.updates import SAME_UPDATE, update_shape
 from marram.api.operation import Access, Call, Replay, Shape, operation
-from marram.cloud.eks.addon_catalogue import CORE, Offer, check_label, find_offer
+from marram.cloud.eks.addon_catalogue import CORE, Offer, check_label, find_offer, offers
 from marram.cloud.eks.addon_values import check_values, read_values
 from marram.cloud.eks.addons import (
     ADDON_PATIENCE,
@@ -121,8 +121,10 @@ def list_addons(call: Call, request: Shape) -> Shape:
 def update_addon(call: Call, request: Shape) -> Shape:
     tx, addon = call.tx, _named(call, request)
     cluster = tx.require(Cluster, addon.cluster_id)
-    # A built-in add-on has one version for its cluster, which a newer Marram may have raised.
-    version = request.get("addonVersion") or (addon.version if addon.settings.chart_id else None)
+    # It keeps its version, unless a newer Marram or a rollback has taken a built-in one away.
+    fitting = [offer.version for offer in offers(tx, addon.name, cluster.version)]
+    keeps = addon.settings.chart_id or addon.version in fitting
+    version = request.get("addonVersion") or (addon.version if keeps else None)
     offer = find_offer(tx, addon.name, version, cluster.version)
     settings = _settings(call, cluster, offer, addon.settings, request)
     _check_running(tx, cluster)

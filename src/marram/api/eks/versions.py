@@ -2,9 +2,10 @@
 
 from marram.api.eks.lookup import known_release
 from marram.api.operation import Call, Shape, any_resource, operation
+from marram.cloud.eks import upgrades
 from marram.images.releases import DEFAULT_MINOR, RELEASES, Release
 
-PLATFORM_VERSION = "eks.1"
+PLATFORM_VERSION = upgrades.PLATFORM_VERSION
 
 # Every release has the same type and support, so `includeAll` adds none.
 _SHARED = {"clusterType": "eks", "status": "standard-support", "versionStatus": "STANDARD_SUPPORT"}

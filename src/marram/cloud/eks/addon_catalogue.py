@@ -8,6 +8,7 @@ from typing import Any
 from marram.cloud.eks import addon_schema_balancer, addon_schema_ebs
 from marram.cloud.eks import addon_schemas as schemas
 from marram.cloud.eks.errors import invalid_parameter
+from marram.cloud.eks.kubernetes_apis import MOST_SKEW, number_of
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 from marram.images.releases import RELEASES
@@ -57,9 +58,10 @@ class Offer:
 def built_in_offers() -> tuple[Offer, ...]:
     agent, balancer = "eks-pod-identity-agent", "aws-load-balancer-controller"
     proxies = (
-        Offer("kube-proxy", version, "networking", schemas.KUBE_PROXY, "kube-proxy", (minor,))
+        Offer("kube-proxy", version, "networking", schemas.KUBE_PROXY, "kube-proxy", minors)
         for minor, release in reversed(list(RELEASES.items()))
         for version in [f"v{release.version}-marram.1"]
+        for minors in [_within_skew_of(minor)]
     )
     return (
         Offer("vpc-cni", "v1.0.0-marram.1", "networking", schemas.VPC_CNI, "aws-node"),
@@ -91,7 +93,7 @@ def offers(tx: Transaction, name: str | None = None, kubernetes: str | None = No
 
 
 def find_offer(tx: Transaction, name: str, version: str | None, kubernetes: str | None) -> Offer:
-    """No version, or one in AWS's form, means the default."""
+    """No version means the default. So does one in AWS's form, but for kube-proxy's minor."""
     if not offers(tx, name):
         names = ", ".join(sorted({offer.name for offer in offers(tx)}))
         raise invalid_parameter(
@@ -100,6 +102,8 @@ def find_offer(tx: Transaction, name: str, version: str | None, kubernetes: str 
         )
     fitting = offers(tx, name, kubernetes)
     for offer in fitting:
+        if name == "kube-proxy" and version and _other_minor(version, offer):
+            continue
         if not version or version == offer.version or _AWS_VERSION.fullmatch(version):
             return offer
     raise invalid_parameter(
@@ -119,6 +123,16 @@ def check_label(what: str, text: str, limit: int = 63) -> None:
 
 def built_in_offer(name: str) -> Offer | None:
     return next((offer for offer in built_in_offers() if offer.name == name), None)
+
+
+def _within_skew_of(minor: str) -> tuple[str, ...]:
+    return tuple(each for each in RELEASES if 0 <= number_of(each) - number_of(minor) <= MOST_SKEW)
+
+
+def _other_minor(version: str, offer: Offer) -> bool:
+    """Whether `version` is of one of Marram's Kubernetes versions, and the offer is not."""
+    prefixes = (f"v{minor}." for minor in RELEASES)
+    return any(version.startswith(each) and not offer.version.startswith(each) for each in prefixes)
 
 
 def _chart_offer(chart: Chart) -> Offer:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from marram.cloud.eks.addon_catalogue import CORE, SYSTEM_NAMESPACE, Chart, built_in_offers
+from marram.cloud.eks.addon_catalogue import CORE, SYSTEM_NAMESPACE, Chart, offers
 from marram.cloud.eks.records import Cluster, Issue, eks_arn
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
@@ -116,6 +116,5 @@ def self_managed(cluster: Cluster, name: str, version: str) -> Addon:
 
 
 def add_core_addons(tx: Transaction, cluster: Cluster) -> None:
-    for offer in built_in_offers():
-        if offer.name in CORE and cluster.version in offer.kubernetes:
-            tx.put(self_managed(cluster, offer.name, offer.version))
+    for name in CORE:
+        tx.put(self_managed(cluster, name, offers(tx, name, cluster.version)[0].version))

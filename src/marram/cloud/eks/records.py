@@ -33,6 +33,9 @@ class Cluster(Record, frozen=True, kw_only=True):
 
     name: str
     version: str
+    """The one that its API server was last seen ready at."""
+    next_version: str | None = None
+    """The one that its members are moving to."""
     vpc_id: str
     service_cidr: str
     endpoint_name: str
@@ -66,6 +69,11 @@ class Cluster(Record, frozen=True, kw_only=True):
     @property
     def arn(self) -> str:
         return eks_arn(self.region, self.account, f"cluster/{self.name}")
+
+    @property
+    def running_version(self) -> str:
+        """The one that its members should run."""
+        return self.next_version or self.version
 
     @property
     def dns_address(self) -> str:

@@ -4,9 +4,12 @@ import uuid
 from datetime import datetime, timedelta
 from typing import Literal
 
-from marram.cloud.eks.records import Issue
+from marram.cloud.eks.records import Cluster, Issue
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
+
+VERSION_UPDATE, VERSION_ROLLBACK = "VersionUpdate", "VersionRollback"
+ROLLBACK_WINDOW = timedelta(days=7)
 
 
 class Update(Record, frozen=True, kw_only=True):
@@ -65,3 +68,14 @@ def updates_in_progress(tx: Transaction, subject: Record) -> list[Update]:
 
 def is_cancelled(tx: Transaction, update: Update) -> bool:
     return tx.get(Cancellation, update.id) is not None
+
+
+def rollback_closes(tx: Transaction, cluster: Cluster) -> datetime | None:
+    """Until when it may go back a version. None unless an upgrade gave it the one that it has."""
+    for update in reversed(tx.all(Update, owner=cluster.key)):
+        if update.type in (VERSION_UPDATE, VERSION_ROLLBACK):
+            result = tx.get(UpdateResult, update.id)
+            if result and result.status == "Successful":
+                upgraded = (update.type, update.params["Version"]) == (VERSION_UPDATE, cluster.version)
+                return result.created + ROLLBACK_WINDOW if upgraded else None
+    return None
