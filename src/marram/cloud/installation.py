@@ -1,5 +1,6 @@
 """The installation: its names, its addresses and its hosts."""
 
+from datetime import timedelta
 from ipaddress import IPv4Network
 
 from marram.cloud.record import Record
@@ -35,8 +36,13 @@ class Installation(Record, frozen=True, kw_only=True):
     registry_mirrors: dict[str, tuple[str, ...]] = {}
     snapshot_hours: float = 6.0
     snapshots_kept: int = 8
+    certificate_minutes: int = 525_600
     session_key: bytes
     """Seals temporary credentials and metadata tokens."""
+
+    @property
+    def certificate_lifetime(self) -> timedelta:
+        return timedelta(minutes=self.certificate_minutes)
 
     @property
     def api_name(self) -> str:

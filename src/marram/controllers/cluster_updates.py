@@ -1,5 +1,8 @@
 """Ends a cluster's update once its members run with the new settings, and its API is ready."""
 
+from datetime import datetime
+from typing import TYPE_CHECKING
+
 from marram.cloud.database import Database
 from marram.cloud.eks.records import Cluster, IdentityProvider, Issue, Member, MemberStatus
 from marram.cloud.eks.updates import Update, end_update, updates_in_progress
@@ -10,6 +13,9 @@ from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients
 from marram.kube.objects import KubeError, path_of
 from marram.reconcile.queue import SETTLED, Outcome
+
+if TYPE_CHECKING:
+    from marram.kube.client import KubeClient
 
 POLL_SECONDS = 0.2
 REWRITTEN = "eks.amazonaws.com/kms-encryption-timestamp"
@@ -49,13 +55,17 @@ async def _finish(clients: KubeClients, id: str, update: Update) -> str | None:
         client = clients.of(id)
         await client.check_ready()
         if update.type == "AssociateEncryptionConfig":
-            # A Secret is encrypted only when it is written.
-            mark = {"metadata": {"annotations": {REWRITTEN: update.created.isoformat()}}}
-            for secret in (await client.get("/api/v1/secrets"))["items"]:
-                await client.patch(path_of(secret | {"apiVersion": "v1", "kind": "Secret"}), mark)
+            await encrypt_secrets(client, update.created)
     except KubeError as error:
         return "The API server is not ready." if error.status is None else str(error)
     return None
+
+
+async def encrypt_secrets(client: "KubeClient", at: datetime) -> None:
+    """A Secret is encrypted only when it is written."""
+    mark = {"metadata": {"annotations": {REWRITTEN: at.isoformat()}}}
+    for secret in (await client.get("/api/v1/secrets"))["items"]:
+        await client.patch(path_of(secret | {"apiVersion": "v1", "kind": "Secret"}), mark)
 
 
 def _end(tx: Transaction, cluster: Cluster, update: Update, hindrance: str | None) -> None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 PERIOD = timedelta(hours=1)
 REFRESH_PATIENCE = timedelta(minutes=1)
-RETRY_SECONDS = 1.0
+RETRY_SECONDS = 5.0
 MOST_OF_A_KIND = 20
 OWN_OBJECT = "/apis/networking.k8s.io/v1/servicecidrs/kubernetes"
 """The API server makes it from its flags."""
@@ -39,17 +39,18 @@ def insights_controller(database: Database, clients: KubeClients) -> Reconciler:
         cluster = tx.get(Cluster, id)
         if cluster is None or cluster.deleting:
             return SETTLED
-        refresh = tx.find(InsightsRefresh, id=id, ended=None)
-        found, hindrance = None, None
+        latest = tx.get(InsightsRefresh, id)
+        refresh = latest if latest and latest.ended is None else None
+        found, hindrance, delay = None, None, PERIOD.total_seconds()
         if not is_serving(tx, id) or cluster.next_version:
             hindrance = "The API server is not ready."
         elif _should_look(tx, cluster, refresh):
             try:
                 found = await _new_objects(clients.of(id), cluster)
             except KubeError as error:
-                hindrance = str(error)
+                hindrance, delay = str(error), RETRY_SECONDS
         retry = await database.transact(lambda tx: _conclude(tx, id, refresh, found, hindrance))
-        return retry or Outcome(again_in=PERIOD.total_seconds())
+        return retry or Outcome(again_in=delay)
 
     return Reconciler("insights", Cluster, reconcile)
 

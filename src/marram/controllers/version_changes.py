@@ -93,7 +93,9 @@ class _Pass:
             return self._end("Cancelled")
         awaited = None if change.forced else self._awaited_refresh()
         if not (change.forced or awaited) and (found := obstacles(tx, self.cluster, change.target)):
-            return self._fail("OperationNotPermitted", not_ready(self.cluster, change.target, found))
+            return self._fail(
+                "OperationNotPermitted", not_ready(self.cluster, change.target, found)
+            )
         snapshot = tx.get(ClusterSnapshot, change.snapshot_id) if change.snapshot_id else None
         if change.snapshot_id and (snapshot is None or snapshot.state == "failed"):
             problem = snapshot.problem if snapshot else "It was deleted."
@@ -128,7 +130,9 @@ class _Pass:
     def go_back(self, hindrance: str | None) -> Outcome:
         cause, old = self.change.cause, self.cluster.version
         if hindrance and now() < self.change.deadline:
-            waiting_for = f"its control plane to go back to {old}. {(cause and cause.message) or ''}"
+            waiting_for = (
+                f"its control plane to go back to {old}. {(cause and cause.message) or ''}"
+            )
             return Outcome(waiting_for.rstrip(), POLL_SECONDS)
         if hindrance:
             ending = f"It was put back to {old}, and is not up yet. {hindrance}"
@@ -179,6 +183,8 @@ class _Pass:
     def _exits(self) -> list[str]:
         """What the control plane's init has said of its programs in this stage."""
         new = max(self._console_size() - self.change.console_offset, 0)
-        text = self._blobs.tail(member_console_blob(self._member().id), new).decode(errors="replace")
+        text = self._blobs.tail(member_console_blob(self._member().id), new).decode(
+            errors="replace"
+        )
         lines = (line for line in text.splitlines() if line.startswith(ERROR_PREFIX))
         return [line.removeprefix(ERROR_PREFIX)[:LINE_LENGTH] for line in lines]

@@ -42,6 +42,7 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
         )
     tx.update(
         installation,
+        certificate_minutes=settings.certificate_minutes,
         let_through=settings.let_through,
         emulators=settings.emulators,
         snapshot_hours=settings.snapshot_hours,

@@ -33,7 +33,11 @@ async def listen_in_edge(
 ) -> ExitStack:
     database = context.database
     installation = installation_of(database.read())
-    tls = context_by_name(partial(_registry_authority, installation), partial(_own_identity, installation), installation.certificate_lifetime)
+    tls = context_by_name(
+        partial(_registry_authority, installation),
+        partial(_own_identity, installation),
+        installation.certificate_lifetime,
+    )
     issuer, api = Issuer(database), _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
 
     async def by_host(request: Request) -> Response:
@@ -54,7 +58,9 @@ async def listen_in_vpc(
     database: Database, gateway: Gateway, vpc_id: str, metadata: socket.socket, aws: socket.socket
 ) -> ExitStack:
     installation = installation_of(database.read())
-    tls = context_by_name(partial(_authority_in_vpc, installation), lifetime=installation.certificate_lifetime)
+    tls = context_by_name(
+        partial(_authority_in_vpc, installation), lifetime=installation.certificate_lifetime
+    )
     join, metadata_service = Join(database, vpc_id), Metadata(database, vpc_id)
     own = _by_prefix({JOIN_PATH: join, REGISTRY_PATH: gateway.registry.mirror}, metadata_service)
     listeners = ExitStack()

@@ -29,6 +29,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Read at the first start. The default is a free /20 of 198.18.0.0/15."""
     let_through: tuple[ServiceName, ...] = ()
     emulators: dict[ServiceName, Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+/?$")]] = {}
+    certificate_minutes: Annotated[int, msgspec.Meta(ge=6, le=525_600)] = 525_600
+    """How long the certificates of control planes, kubelets and the service's listeners last."""
     proxy: str | None = None
     no_proxy: str | tuple[str, ...] = ()
     extra_cas: tuple[Path, ...] = ()

@@ -85,7 +85,9 @@ def audit_of_deprecations() -> Option:
     """For insights alone. A policy can name the resources, but not their deprecated versions."""
     resources = [{"group": each.group, "resources": [each.resource]} for each in DEPRECATIONS]
     own = ["system:apiserver", "system:kube-controller-manager"]
-    return _auditing([{"level": "None", "users": own}, {"level": "Metadata", "resources": resources}])
+    return _auditing(
+        [{"level": "None", "users": own}, {"level": "Metadata", "resources": resources}]
+    )
 
 
 def more_apis(api_versions: Iterable[str]) -> Option:

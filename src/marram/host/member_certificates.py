@@ -22,7 +22,9 @@ def renew_certificates(config: Path, lifetime: timedelta) -> datetime:
     for name, signer in SIGNERS.items():
         certificate = (config / f"{name}.crt").read_text()
         if renewal_time(certificate) <= now():
-            authority = Identity(*((config / f"{signer}.{end}").read_text() for end in ("crt", "key")))
+            authority = Identity(
+                *((config / f"{signer}.{end}").read_text() for end in ("crt", "key"))
+            )
             if not authority.key:
                 raise NoAuthorityKey
             certificate = renewed(authority, certificate, lifetime)

@@ -7,9 +7,9 @@ from marram.blobs.folder import Blobs
 from marram.cloud.ec2.records import Vpc
 from marram.cloud.eks.records import Cluster, Member, member_console_blob
 from marram.cloud.record import now
-from marram.host.member_certificates import NoAuthorityKey, renew_certificates
 from marram.host import management
 from marram.host.api_server_options import CONFIG
+from marram.host.member_certificates import NoAuthorityKey, renew_certificates
 from marram.host.members import MemberBoot
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command, write_files

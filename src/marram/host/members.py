@@ -9,9 +9,9 @@ from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.kubernetes_apis import retiring_apis
-from marram.cloud.record import now
 from marram.cloud.eks.records import Cluster, ClusterKeys, IdentityProvider, Member, MemberStatus
 from marram.cloud.installation import Installation, installation_of
+from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.host import api_server_options as options
 from marram.host.api_server_options import Option

@@ -134,9 +134,12 @@ class KubeClient:
 
 
 def _cause(body: bytes) -> str:
-    """A Status object's message, or a health report without the checks that passed."""
+    """A Status object's message and causes, or a health report without the checks that passed."""
     try:
-        return str(msgspec.json.decode(body, type=Object)["message"])
+        status = msgspec.json.decode(body, type=Object)
+        message, details = str(status["message"]), status.get("details") or {}
+        causes = (each.get("message", "") for each in details.get("causes") or ())
+        return " ".join([message, *(each for each in causes if each not in message)])
     except (msgspec.DecodeError, KeyError):
         lines = body.decode(errors="replace").splitlines()
         return "; ".join(line for line in lines if not line.startswith("[+]"))

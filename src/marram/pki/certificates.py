@@ -58,7 +58,9 @@ def new_authority(name: str, only_domains: Sequence[str] = ()) -> Identity:
     return Identity(_signed(builder, key), key_pem(key))
 
 
-def issue(authority: Identity, subject: Subject, lifetime: timedelta = CERTIFICATE_LIFETIME) -> Identity:
+def issue(
+    authority: Identity, subject: Subject, lifetime: timedelta = CERTIFICATE_LIFETIME
+) -> Identity:
     key = ec.generate_private_key(ec.SECP256R1())
     return Identity(_certify(authority, subject, key.public_key(), lifetime), key_pem(key))
 
@@ -70,7 +72,12 @@ def issue_for_site(authority: Identity, names: Sequence[str], key: PrivateKey) -
     return Identity(certificate, key_pem(key))
 
 
-def sign_request(authority: Identity, subject: Subject, request_pem: str, lifetime: timedelta = CERTIFICATE_LIFETIME) -> str:
+def sign_request(
+    authority: Identity,
+    subject: Subject,
+    request_pem: str,
+    lifetime: timedelta = CERTIFICATE_LIFETIME,
+) -> str:
     """Certify the key in a signing request as `subject`, whatever names the request asks for."""
     try:
         request = x509.load_pem_x509_csr(request_pem.encode())
@@ -111,7 +118,9 @@ def _signer(authority: Identity) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def _certify(authority: Identity, subject: Subject, key: PublicKey, lifetime: timedelta, client: bool = True) -> str:
+def _certify(
+    authority: Identity, subject: Subject, key: PublicKey, lifetime: timedelta, client: bool = True
+) -> str:
     signer = _signer(authority)
     issuer = x509.load_pem_x509_certificate(authority.certificate.encode()).subject
     names: list[x509.GeneralName] = [x509.DNSName(name) for name in subject.dns_names]

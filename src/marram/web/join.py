@@ -92,7 +92,9 @@ def _admit(tx: Transaction, cluster: Cluster, token: str, client: str) -> Instan
     return instance
 
 
-def _certify(tx: Transaction, keys: ClusterKeys, instance: Instance, address: str, signing_request: str) -> str:
+def _certify(
+    tx: Transaction, keys: ClusterKeys, instance: Instance, address: str, signing_request: str
+) -> str:
     subject = Subject(
         NODE_USER_PREFIX + instance.hostname, (NODE_GROUP,), (instance.hostname,), (address,)
     )

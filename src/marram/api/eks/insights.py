@@ -19,7 +19,9 @@ from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
 
-@operation("eks", "ListInsights", access=on_cluster, honours=["clusterName", "filter"], page_key="id")
+@operation(
+    "eks", "ListInsights", access=on_cluster, honours=["clusterName", "filter"], page_key="id"
+)
 def list_insights(call: Call, request: Shape) -> Shape:
     cluster, wanted = cluster_named(call, request["clusterName"]), request.get("filter", {})
 

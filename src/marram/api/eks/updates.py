@@ -4,7 +4,14 @@ from marram.api.eks.lookup import addon_named, cluster_named, nodegroup_named, s
 from marram.api.eks.permissions import on_cluster, on_updated
 from marram.api.operation import Call, Replay, Shape, operation
 from marram.cloud.eks.errors import invalid_parameter
-from marram.cloud.eks.updates import VERSION_ROLLBACK, VERSION_UPDATE, Cancellation, Update, UpdateResult, is_cancelled
+from marram.cloud.eks.updates import (
+    VERSION_ROLLBACK,
+    VERSION_UPDATE,
+    Cancellation,
+    Update,
+    UpdateResult,
+    is_cancelled,
+)
 from marram.cloud.eks.upgrades import VersionChange
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
@@ -39,7 +46,9 @@ SAME_UPDATE = Replay(lambda result: result["update"]["id"], _again)
 """For the retry of any operation that begins an update."""
 
 
-@operation("eks", "CancelUpdate", access=on_cluster, honours=["name", "updateId"], replay=SAME_UPDATE)
+@operation(
+    "eks", "CancelUpdate", access=on_cluster, honours=["name", "updateId"], replay=SAME_UPDATE
+)
 def cancel_update(call: Call, request: Shape) -> Shape:
     tx, cluster = call.tx, cluster_named(call, request["name"])
     update = tx.get(Update, request["updateId"])
@@ -72,7 +81,7 @@ def update_shape(tx: Transaction, update: Update) -> Shape:
         "createdAt": update.created,
         "errors": [
             {"errorCode": e.code, "errorMessage": e.message, "resourceIds": list(e.resource_ids)}
-            for e in (result.errors if result else ())
+            for e in (result.errors if result else update.errors)
         ],
         "cancellation": _cancellation(result) if is_cancelled(tx, update) else None,
     }

@@ -25,6 +25,7 @@ from marram.cloud.eks.records import (
     Issue,
     Member,
 )
+from marram.cloud.eks.stopping import require_running
 from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.installation import AddressesExhausted, claim_service_address
 from marram.cloud.placement import NoCapacity, place_member
@@ -103,6 +104,7 @@ def cluster_state(tx: Transaction, cluster: Cluster) -> str:
 
 
 def check_updatable(tx: Transaction, cluster: Cluster) -> None:
+    require_running(tx, cluster)
     if (state := cluster_state(tx, cluster)) != "ACTIVE":
         message = f"Cannot update cluster {cluster.name} while it is {state}."
         raise AwsError("ResourceInUseException", message)

@@ -20,6 +20,8 @@ class Update(Record, frozen=True, kw_only=True):
     type: str
     params: dict[str, str]
     deadline: datetime
+    errors: tuple[Issue, ...] = ()
+    """What holds it up so far."""
 
 
 class UpdateResult(Record, frozen=True, kw_only=True):
@@ -76,6 +78,9 @@ def rollback_closes(tx: Transaction, cluster: Cluster) -> datetime | None:
         if update.type in (VERSION_UPDATE, VERSION_ROLLBACK):
             result = tx.get(UpdateResult, update.id)
             if result and result.status == "Successful":
-                upgraded = (update.type, update.params["Version"]) == (VERSION_UPDATE, cluster.version)
+                upgraded = (update.type, update.params["Version"]) == (
+                    VERSION_UPDATE,
+                    cluster.version,
+                )
                 return result.created + ROLLBACK_WINDOW if upgraded else None
     return None

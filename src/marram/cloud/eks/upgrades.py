@@ -65,7 +65,9 @@ def check_step(tx: Transaction, cluster: Cluster, target: str) -> None:
     if (closes := rollback_closes(tx, cluster)) is None:
         raise invalid_parameter(f"{refusal} It did not come to {current} by an upgrade.")
     if now() >= closes:
-        raise invalid_parameter(f"{refusal} The time for that ended at {closes:%Y-%m-%d %H:%M} UTC.")
+        raise invalid_parameter(
+            f"{refusal} The time for that ended at {closes:%Y-%m-%d %H:%M} UTC."
+        )
 
 
 def begin_version_change(
