@@ -28,6 +28,7 @@ class FakeKube:
         self.patches = []
         self.objects = {}
         self.pods_run = True
+        self.version = None
         self.nodes = {}
         self.services = {}
         self.pods = {}
@@ -105,6 +106,8 @@ class FakeKube:
 
     async def get(self, path):
         await self.check_ready()
+        if path == "/version":
+            return {"gitVersion": self.version}
         if path in self.objects:
             return self._with_status(copy.deepcopy(self.objects[path]))
         if path.startswith(f"{NODES}/") and (node := self.nodes.get(path.rpartition("/")[2])):
@@ -208,7 +211,9 @@ class FakeHost:
             status = status or MemberStatus(id=id, running=not problem, problem=problem)
             if member.stopped != status.stopped:
                 status = tx.update(status, running=not member.stopped, stopped=member.stopped)
-            tx.update(status, serial=tx.require(Cluster, member.cluster_id).serial)
+            cluster = tx.require(Cluster, member.cluster_id)
+            self._kubes[cluster.id].version = f"v{cluster.running_version}.0"
+            tx.update(status, serial=cluster.serial)
         elif status:
             tx.delete(status)
 

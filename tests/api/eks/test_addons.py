@@ -38,7 +38,7 @@ def test_every_offer_installs_with_no_node_and_leaves_nothing(site, addons):
     offered = site.eks.describe_addon_versions(kubernetesVersion="1.33")["addons"]
     assert len(offered) == 7
     for offer in offered:
-        (version,) = offer["addonVersions"]
+        version = offer["addonVersions"][0]
         assert [each["defaultVersion"] for each in version["compatibilities"]] == [True]
         addon = addons.add(offer["addonName"], addonVersion=version["addonVersion"])
         assert addon["addonVersion"] == version["addonVersion"]
