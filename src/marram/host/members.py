@@ -98,7 +98,11 @@ class Members:
 
     async def _remove(self, id: str) -> None:
         if status := self._database.read().get(MemberStatus, id):
-            await self._driver.remove(id)
+            try:
+                await self._driver.remove(id)
+            except Exception as error:
+                await self._report(id, running=status.running, problem=str(error))
+                raise
             await self._database.transact(lambda tx: tx.delete(status))
 
     async def _report(
