@@ -63,9 +63,7 @@ class FakeKube:
     async def evict(self, namespace, name):
         await self.check_ready()
         if name in self.guarded:
-            raise KubeError(
-                "The disruption budget allows no eviction.", 429
-            )
+            raise KubeError("The disruption budget allows no eviction.", 429)
         self.evicted.append(name)
         self.pods.pop(name, None)
 

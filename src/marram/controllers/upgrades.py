@@ -1,10 +1,11 @@
-"""The reconcilers behind a cluster's upgrades and insights."""
+"""The reconcilers behind a cluster's upgrades, insights and certificates."""
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.reconciling import Reconciler
 from marram.controllers.insights import insights_controller
 from marram.controllers.kube_clients import KubeClients
+from marram.controllers.kubelet_certificates import kubelet_certificate_approval
 from marram.controllers.version_changes import version_change_controller
 
 
@@ -12,4 +13,5 @@ def upgrade_reconcilers(database: Database, clients: KubeClients, blobs: Blobs) 
     return [
         version_change_controller(database, clients, blobs),
         insights_controller(database, clients),
+        kubelet_certificate_approval(database, clients),
     ]

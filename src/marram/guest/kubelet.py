@@ -6,9 +6,12 @@ from marram.guest.registries import HOSTS_FOLDER, PROVIDER, PROVIDER_CONFIG_FILE
 from marram.kube.kubeconfig import kubeconfig
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
-CA_FILE = "/etc/kubernetes/pki/ca.crt"
-KEY_FILE = "/etc/kubernetes/pki/kubelet.key"
-CERTIFICATE_FILE = "/etc/kubernetes/pki/kubelet.crt"
+PKI = "/etc/kubernetes/pki"
+CA_FILE = f"{PKI}/ca.crt"
+# Its identity as a client. Under these names it is also its first as a server.
+KEY_FILE = f"{PKI}/kubelet-server.key"
+CERTIFICATE_FILE = f"{PKI}/kubelet-server.crt"
+ROTATED_FILE = f"{PKI}/kubelet-server-current.pem"
 CONFIG_FILE = "/etc/kubernetes/kubelet/config.json"
 KUBECONFIG_FILE = "/var/lib/kubelet/kubeconfig"
 
@@ -47,8 +50,8 @@ def kubelet_config(cluster_dns: str, max_pods: int, provider_id: str) -> dict[st
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": CA_FILE}, "webhook": {"enabled": False}},
-        "tlsCertFile": CERTIFICATE_FILE,
-        "tlsPrivateKeyFile": KEY_FILE,
+        # It would go on showing an old `tlsCertFile` to those who call it by its address.
+        "serverTLSBootstrap": True,
         "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
         "clusterDNS": [cluster_dns],
         "clusterDomain": "cluster.local",
@@ -97,6 +100,7 @@ def kubelet_command(name: str, address: str, labels: dict[str, str]) -> list[str
         "kubelet",
         f"--config={CONFIG_FILE}",
         f"--kubeconfig={KUBECONFIG_FILE}",
+        f"--cert-dir={PKI}",
         f"--hostname-override={name}",
         f"--node-ip={address}",
         f"--image-credential-provider-config={PROVIDER_CONFIG_FILE}",

@@ -83,6 +83,7 @@ def _configure_kubelet(answer: JoinAnswer, facts: Facts, data: UserData) -> None
     _write(kubelet.CONFIG_FILE, json.dumps(config, indent=2, default=str))
     _write(kubelet.CA_FILE, answer["ca_certificate"])
     _write(kubelet.CERTIFICATE_FILE, answer["certificate"])
+    Path(kubelet.ROTATED_FILE).unlink(missing_ok=True)
     _write(kubelet.KUBECONFIG_FILE, kubelet.node_kubeconfig(answer["server"]))
 
 

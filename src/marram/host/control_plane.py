@@ -70,7 +70,7 @@ class ControlPlane:
                 port=API_PORT,
                 ready_path="/readyz",
             ),
-            Program(name="kube-controller-manager", command=_controllers()),
+            Program(name="kube-controller-manager", command=_controllers(self.lifetime)),
             Program(name="kube-scheduler", command=_component("scheduler")),
         ]
 
@@ -174,7 +174,7 @@ def _component(name: str) -> list[str]:
     ]
 
 
-def _controllers() -> list[str]:
+def _controllers(lifetime: timedelta) -> list[str]:
     return [
         *_component("controller-manager"),
         "--use-service-account-credentials",
@@ -182,5 +182,6 @@ def _controllers() -> list[str]:
         f"--service-account-private-key-file={CONFIG}/service-account.key",
         f"--cluster-signing-cert-file={CONFIG}/ca.crt",
         f"--cluster-signing-key-file={CONFIG}/ca.key",
+        f"--cluster-signing-duration={lifetime.total_seconds():.0f}s",
         "--flex-volume-plugin-dir=/var/flex",
     ]

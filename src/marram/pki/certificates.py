@@ -89,6 +89,29 @@ def sign_request(
     return _certify(authority, subject, key, lifetime)
 
 
+def subject_requested(request_pem: bytes) -> Subject | None:
+    """None if it is malformed, or asks for what a `Subject` cannot say."""
+    try:
+        request = x509.load_pem_x509_csr(request_pem)
+        names = request.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        (name,) = request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    except (
+        ValueError,
+        x509.ExtensionNotFound,
+        x509.DuplicateExtension,
+        x509.UnsupportedGeneralNameType,
+    ):
+        return None
+    groups = request.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+    subject = Subject(
+        str(name.value),
+        tuple(str(group.value) for group in groups),
+        tuple(names.get_values_for_type(x509.DNSName)),
+        tuple(map(str, names.get_values_for_type(x509.IPAddress))),
+    )
+    return subject if len(names) == len(subject.dns_names) + len(subject.addresses) else None
+
+
 def renewed(authority: Identity, certificate: str, lifetime: timedelta) -> str:
     """The same names, uses and key, from now on."""
     old = x509.load_pem_x509_certificate(certificate.encode())

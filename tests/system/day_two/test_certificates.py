@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from marram.guest.kubelet import CERTIFICATE_FILE
 from marram.pki.certificates import expiry_of
 from tests.support.addons import Addons
 from tests.support.clusters import Cluster, is_ready, name_of, public_network
@@ -26,14 +27,16 @@ class Site:
         (self._instance,) = self.cluster.instances("workers")
         (self._member,) = marram.home.state.glob("sandboxes/member-*")
 
+    def on_node(self, script):
+        return self.marram.in_machine(self._instance["InstanceId"], script)
+
     def expiries(self):
-        """As the servers show them in a handshake, and as the control plane's clients have them."""
+        """As the servers show them in a handshake, and as the clients have them in files."""
         endpoint = self.cluster.describe()["endpoint"]
-        kubelet = "openssl s_client -connect 127.0.0.1:10250 </dev/null 2>&1 | openssl x509"
         certificates = {
             "service": shown_by(self.marram.home.connection().endpoint),
             "API server": shown_by(endpoint),
-            "kubelet": self.marram.in_machine(self._instance["InstanceId"], kubelet),
+            "kubelet": self.on_node(f"cat {CERTIFICATE_FILE}"),
             **{name: (self._member / f"config/{name}.crt").read_text() for name in FILES},
         }
         return {name: expiry_of(certificate) for name, certificate in certificates.items()}
@@ -43,7 +46,7 @@ class Site:
         pods = self.cluster.get("pods", "--all-namespaces")["items"]
         return (
             {each["containerID"] for pod in pods for each in pod["status"]["containerStatuses"]},
-            self.marram.in_machine(self._instance["InstanceId"], "pgrep --exact kubelet"),
+            self.on_node("pgrep --exact kubelet"),
             self.marram.processes(self._member.name),
         )
 
@@ -55,7 +58,12 @@ def shown_by(url):
 def test_each_certificate_is_renewed_with_nothing_restarted(new_installation):
     site = Site(new_installation())
     before, first = until(site.processes), site.expiries()
-    until(lambda: all(expiry > first[name] for name, expiry in site.expiries().items()))
+
+    def all_renewed():
+        assert not first.items() & site.expiries().items()
+        return True
+
+    until(all_renewed)
     assert site.cluster.in_pod(site.pod, "echo reached") == "reached\n"
     assert site.processes() == before
 
@@ -74,6 +82,8 @@ def test_a_cluster_works_after_all_its_first_certificates_have_expired(new_insta
     assert is_ready(node)
     assert "NodeNotReady" not in cluster.kubectl("get", "events")
     assert site.processes() == before
+    serving = site.on_node("openssl s_client -connect 127.0.0.1:10250 </dev/null | openssl x509")
+    assert expiry_of(serving) > last
     # Each of these needs a different one of the clients.
     assert site.cluster.in_pod(site.pod, "echo reached") == "reached\n"
     until(lambda: cluster.kubectl("top", "nodes"), 30)

@@ -34,6 +34,7 @@ from marram.cloud.eks.addons import (
 from marram.cloud.eks.clusters import cluster_state
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster, ClusterStatus, Issue
+from marram.cloud.eks.stopping import require_running
 from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -156,6 +157,7 @@ def delete_addon(call: Call, request: Shape) -> Shape:
     tx, addon = call.tx, _named(call, request)
     answer = {"addon": _shape(tx, addon) | {"status": "DELETING"}}
     if not request.get("preserve"):
+        require_running(tx, tx.require(Cluster, addon.cluster_id))
         tx.update(addon, leaving=True)
         return answer
     release_associations(tx, addon)
@@ -174,6 +176,7 @@ def _named(call: Call, request: Shape) -> Addon:
 
 
 def _check_running(tx: Transaction, cluster: Cluster) -> None:
+    require_running(tx, cluster)
     if (state := cluster_state(tx, cluster)) not in ("ACTIVE", "UPDATING"):
         message = f"Cluster {cluster.name} cannot take add-ons while it is {state}."
         raise AwsError("InvalidRequestException", message)
