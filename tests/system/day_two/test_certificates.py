@@ -41,6 +41,10 @@ class Site:
         }
         return {name: expiry_of(certificate) for name, certificate in certificates.items()}
 
+    def reach_pod(self):
+        """The API server drops its connections to kubelets when it finds a new certificate."""
+        until(lambda: self.cluster.in_pod(self.pod, "echo reached") == "reached\n", 30)
+
     def processes(self):
         """A restart of a container, the kubelet or a part of the control plane changes these."""
         pods = self.cluster.get("pods", "--all-namespaces")["items"]
@@ -64,7 +68,7 @@ def test_each_certificate_is_renewed_with_nothing_restarted(new_installation):
         return True
 
     until(all_renewed)
-    assert site.cluster.in_pod(site.pod, "echo reached") == "reached\n"
+    site.reach_pod()
     assert site.processes() == before
 
 
@@ -85,7 +89,7 @@ def test_a_cluster_works_after_all_its_first_certificates_have_expired(new_insta
     serving = site.on_node("openssl s_client -connect 127.0.0.1:10250 </dev/null | openssl x509")
     assert expiry_of(serving) > last
     # Each of these needs a different one of the clients.
-    assert site.cluster.in_pod(site.pod, "echo reached") == "reached\n"
+    site.reach_pod()
     until(lambda: cluster.kubectl("top", "nodes"), 30)
     cluster.kubectl("delete", "pod", name_of(site.pod))
     assert name_of(*cluster.web_pods()) != name_of(site.pod)
