@@ -39,6 +39,7 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
         _write(path, text)
     if UNSYNCED.exists():
         shutil.rmtree(UNSYNCED.parent, ignore_errors=True)
+    pod_network.forget_pods()
     supervisor.start("containerd", ["containerd"], site["containerd_environment"])
 
     facts = persistently("read metadata", _read_facts)

@@ -1,6 +1,7 @@
 """Gives pods the addresses that the node's interface holds in the VPC."""
 
 import json
+import shutil
 import subprocess
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -9,6 +10,7 @@ from marram.guest.joining import JoinAnswer
 
 PREPARED = Path("/etc/marram/cni.conflist")
 ACTIVE = Path("/etc/cni/net.d/10-vpc.conflist")
+PLUGIN_RESULTS = Path("/var/lib/cni/results")
 MOST_PODS = 110
 HOST_NETWORK_PODS = 2
 
@@ -60,6 +62,11 @@ def firewall(answer: JoinAnswer, node_address: str) -> str:
         }}
     }}
     """
+
+
+def forget_pods() -> None:
+    """Those of the last boot. One whose note a power cut emptied could never start again."""
+    shutil.rmtree(PLUGIN_RESULTS, ignore_errors=True)
 
 
 def configure(answer: JoinAnswer, node_address: str) -> None:

@@ -33,7 +33,10 @@ from marram.linux.sparse_files import stored_pieces
 LEFT_OUT = (
     *(NOTED_BOOT, *OF_ONE_BOOT, "namespaces", "programs", "trust.json"),
     *("*.draft", "*.held", "store.db-shm", "store.format-*", "blobs/console"),
-    *(f"sandboxes/{name}" for name in ("resolver", "vpc-*", "elb-*", "*/config", "*/var/log")),
+    *(
+        f"sandboxes/{name}"
+        for name in ("resolver", "vpc-*", "elb-*", "csnap-*", "restore-*", "*/config", "*/var/log")
+    ),
 )
 """What is true only of this host, or is made again at a start."""
 QUIET_SECONDS = 5
