@@ -1,11 +1,12 @@
 """A Marram in this process, with no host: the store, the gateway over TLS, and the collector."""
 
 import asyncio
+import json
 import os
 import socket
 import threading
 from contextlib import AsyncExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property
 
 import botocore.session
 import pytest
@@ -19,13 +20,17 @@ from marram.cloud.iam.operator import create_operator
 from marram.cloud.installation import Host, Installation
 from marram.cloud.reconciling import reconciling
 from marram.controllers.collector import collector
+from marram.daemon.errors import UserError
 from marram.images.cache import Cache
 from marram.images.releases import RELEASES
 from marram.pki.certificates import Subject, issue, new_authority
 from marram.pki.tls import server_context
 from marram.store.sqlite import SqliteStore
+from marram.web.admin.actions import ADMIN_PATH, Admin, AdminContext
 from marram.web.gateway import Gateway
-from marram.wire.sigv4 import Credentials
+from marram.web.http import Request
+from marram.web.observing.observer import Observer
+from marram.wire.sigv4 import Credentials, HttpRequest, signed_headers
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
@@ -47,6 +52,7 @@ class Cloud:
         self.cache = FullCache(folder / "cache")
         self.ca_bundle = folder / "ca.pem"
         self.ca_bundle.write_text(_authority().certificate)
+        self.queues = []
         self._stack = AsyncExitStack()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -96,7 +102,29 @@ class Cloud:
 
     def start(self, reconcilers):
         """Run more reconcilers until the test ends, and return their queues."""
-        return self.call(self._stack.enter_async_context(reconciling(self.database, reconcilers)))
+
+        async def on_loop():
+            queues = await self._stack.enter_async_context(reconciling(self.database, reconcilers))
+            self.observer.events.follow(queues)
+            self.queues += queues
+            return queues
+
+        return self.call(on_loop())
+
+    def admin(self, action, /, credentials=None, **arguments):
+        """Call one of Marram's own actions. A refusal is a UserError, as for a command."""
+        body = json.dumps(arguments).encode()
+        call = HttpRequest("POST", ADMIN_PATH + action, "", {"host": "api"}, body)
+        headers = signed_headers(credentials or self.credentials, call, REGION, "marram")
+        answer = self.call(self._admin(Request("POST", call.path, "", headers, body, "::1", None)))
+        if answer.status != 200:
+            raise UserError(answer.body.decode())
+        return json.loads(answer.body)
+
+    @cached_property
+    def _admin(self):
+        context = AdminContext(self.database, self.blobs, self.cache, self.queues, self.observer)
+        return Admin(context)
 
     def close(self):
         self.call(self._stack.aclose())
@@ -112,8 +140,14 @@ class Cloud:
         self.credentials = await self.database.transact(_install)
         sock = socket.create_server(("127.0.0.1", 0))
         self.endpoint = f"https://127.0.0.1:{sock.getsockname()[1]}"
-        gateway = Gateway(self.database, self.cache, self.blobs)
-        listener = await gateway.listen(sock, _tls())
+        self.observer = Observer(self.database, folder, audit_mib=16)
+        self._stack.callback(self.observer.close)
+        gateway = Gateway(self.database, self.cache, self.blobs, self.observer)
+
+        async def route(request):
+            return await (self._admin if request.path.startswith(ADMIN_PATH) else gateway)(request)
+
+        listener = await gateway.listen(sock, _tls(), route)
         self._stack.callback(listener.close)
 
 

@@ -30,6 +30,8 @@ class Call:
     """The condition keys that every request has, such as `aws:SourceIp`."""
     afterwards: list[Callable[[Database], Awaitable[None]]] = field(default_factory=list)
     """Slow work on files, done once the transaction is committed. It may still refuse the call."""
+    resources: list[str] = field(default_factory=list)
+    """What the dispatcher has asked IAM about."""
 
     @property
     def account(self) -> str:

@@ -1,12 +1,17 @@
 """`marram account`."""
 
+import re
+from typing import Any
+
 from cyclopts import App
 
 from marram.cli.admin import call_admin
 from marram.cli.terminal import print_json, print_table
+from marram.daemon.errors import UserError
 from marram.daemon.settings import load_settings
+from marram.wire.errors import shown
 
-account = App(name="account", help="Make and list AWS accounts that see nothing of each other.")
+account = App(name="account", help="Make and list AWS accounts, and set their quotas.")
 
 
 @account.command
@@ -39,9 +44,46 @@ def list_accounts(*, json: bool = False) -> None:
         Print them as JSON.
     """
     accounts = call_admin(load_settings().home, "ListAccounts")
+    _print_listing(accounts, ("name", "id", "created"), json)
+
+
+@account.command
+def quotas(*, account: str | None = None, json: bool = False) -> None:
+    """List an account's quotas, and how much of each it uses.
+
+    Parameters
+    ----------
+    account
+        Its name or id. The default is the operator's.
+    json
+        Print them as JSON.
+    """
+    listed = call_admin(load_settings().home, "ListQuotas", account=account)
+    _print_listing(listed, ("name", "used", "limit", "default"), json)
+
+
+@account.command
+def set_quota(name: str, limit: str, /, *, account: str | None = None) -> None:
+    """Change a quota, at once. What already exists stays.
+
+    Parameters
+    ----------
+    name
+        One that `marram account quotas` lists.
+    limit
+        A number, or `default` to take an earlier one back.
+    account
+        Its name or id. Without it, this is for every account that has no value of its own.
+    """
+    if not re.fullmatch(r"default|[0-9]{1,9}", limit):
+        raise UserError(f"The limit must be 0 to 999999999, or `default`, not {shown(limit)}.")
+    number = None if limit == "default" else int(limit)
+    call_admin(load_settings().home, "SetQuota", name=name, limit=number, account=account)
+
+
+def _print_listing(items: list[dict[str, Any]], columns: tuple[str, ...], json: bool) -> None:
     if json:
-        print_json(accounts)
+        print_json(items)
     else:
-        columns = ("name", "id", "created")
-        rows = [[each[column] for column in columns] for each in accounts]
+        rows = [[each[column] for column in columns] for each in items]
         print_table([[column.upper() for column in columns], *rows])

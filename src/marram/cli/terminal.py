@@ -11,6 +11,7 @@ from rich.status import Status
 from rich.text import Text
 
 from marram.daemon.errors import UserError
+from marram.wire.errors import printable
 
 
 class Progress:
@@ -64,8 +65,12 @@ def print_json(document: object) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns that are never wrapped or cut, so that grep and awk work on them."""
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    for line in aligned(rows):
+        print(line)
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns that are never wrapped or cut, so that grep and awk work on them."""
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -4,8 +4,10 @@ import asyncio
 import importlib
 import os
 import pkgutil
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,6 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 import marram.cloud
 from marram.cloud.record import KINDS, Record
+from marram.cloud.timings import Timings
 from marram.cloud.transaction import GUARDS, Transaction
 from marram.cloud.view import Topic, View
 from marram.store.interface import Compacted, Conflict, Store, StoreError
@@ -23,6 +26,11 @@ RECORDS = "records/"
 NONCE_BYTES = 12
 
 T = TypeVar("T")
+
+on_commit: ContextVar[Callable[[Iterable[str]], None] | None] = ContextVar(
+    "on_commit", default=None
+)
+"""Told of the keys of the records that the current task has changed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +42,7 @@ class Change:
 class Database:
     def __init__(self, store: Store, key: bytes) -> None:
         self.listeners: list[Callable[[Change], None]] = []
+        self.commits = {"committed": Timings(), "conflict": Timings(), "failed": Timings()}
         self._store = store
         self._cipher = AESGCM(key)
         self._view = View()
@@ -85,14 +94,25 @@ class Database:
             expect = {_stored_key(key): revision for key, revision in tx.expected.items()}
             writes = {RECORDS + key: self._encode(record) for key, record in tx.writes.items()}
             try:
-                revision = await self._store.transact(
-                    expect, writes | dict.fromkeys(tx.guards, b"")
-                )
+                revision = await self._commit(expect, writes | dict.fromkeys(tx.guards, b""))
             except Conflict:
                 await self._reach(seen + 1)
                 raise
+            if notify := on_commit.get():
+                notify(tx.writes)
             await self._reach(revision)
         return result
+
+    async def _commit(self, expect: Mapping[str, int], writes: Mapping[str, bytes | None]) -> int:
+        began = time.perf_counter()
+        try:
+            revision = await self._store.transact(expect, writes)
+        except StoreError as error:
+            outcome = "conflict" if isinstance(error, Conflict) else "failed"
+            self.commits[outcome].add(time.perf_counter() - began)
+            raise
+        self.commits["committed"].add(time.perf_counter() - began)
+        return revision
 
     async def _reach(self, revision: int) -> None:
         while self._revision < revision:

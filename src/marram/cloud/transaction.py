@@ -67,6 +67,13 @@ class Transaction:
             and all(value in terms(record, field) for field, value in fields.items())
         )
 
+    def count_stored(self, kind: type[Record], field: str, value: Hashable) -> int:
+        """How many records have this value, at no cost. It does not see this one's own writes."""
+        self._view.index(kind.kind, field)
+        topic = ("field", kind.kind, field, value)
+        self._observe(topic, GUARDS + kind.kind)
+        return len(self._view.under(topic))
+
     def dependants(self, record: Record) -> list[Record]:
         """The records that use `record` or are owned by it."""
         topic = ("needs", record.key)

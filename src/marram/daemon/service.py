@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from functools import partial
 
 import structlog
@@ -33,6 +33,7 @@ from marram.linux.commands import CommandFailed
 from marram.store.interface import StoreError
 from marram.web.admin.actions import AdminContext
 from marram.web.gateway import Gateway
+from marram.web.observing.observer import Observer
 
 log = structlog.get_logger()
 
@@ -61,7 +62,8 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
         operator = await database.transact(lambda tx: found(tx, settings, site.scope))
         installation = installation_of(database.read())
 
-        gateway = Gateway(database, site.cache, blobs)
+        observer = stack.enter_context(closing(Observer(database, home.state, settings.audit_mib)))
+        gateway = Gateway(database, site.cache, blobs, observer)
         serve_vpc = partial(listen_in_vpc, database, gateway)
         agent = Agent(database, site, blobs, serve_vpc)
         stack.callback(agent.close)
@@ -73,7 +75,8 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
             *controllers(database, clients, blobs, site.cache),
         ]
         queues = await stack.enter_async_context(reconciling(database, reconcilers))
-        context = AdminContext(database, blobs, site.cache, queues)
+        observer.events.follow(queues)
+        context = AdminContext(database, blobs, site.cache, queues, observer)
         stack.enter_context(await listen_in_edge(site, gateway, context, clients))
 
         connection = Connection(

@@ -2,6 +2,7 @@
 
 import structlog
 
+from marram.cloud.full_disk import FULL_DISK, is_full_disk
 from marram.store.interface import StoreError, TooLarge
 from marram.wire.errors import AwsError
 
@@ -13,6 +14,8 @@ def as_aws_error(error: Exception, request_id: str) -> AwsError:
         return error
     if isinstance(error, TooLarge):
         return AwsError("ValidationError", f"The change is too large to store. {error}")
+    if is_full_disk(error):
+        return AwsError("ServiceUnavailable", FULL_DISK, 503)
     log.error("request failed", request_id=request_id, exc_info=error)
     see_log = f"Marram's log has the cause, under the request id {request_id}."
     if isinstance(error, StoreError):

@@ -1,6 +1,7 @@
 """Serves a handler on a socket, with uvicorn's HTTP protocol. An idle listener does no work."""
 
 import asyncio
+import base64
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -38,6 +39,15 @@ class Request(HttpRequest):
     """Whether it came over TLS."""
     stream: AsyncIterator[bytes] | None = None
     """The body, where it has no limit. The client is held back until each piece is asked for."""
+
+    def basic_credentials(self) -> tuple[str, str] | None:
+        """The name and the password of HTTP's Basic scheme."""
+        scheme, _, encoded = self.headers.get("authorization", "").partition(" ")
+        try:
+            name, _, password = base64.b64decode(encoded).decode().partition(":")
+        except ValueError:
+            return None
+        return (name, password.strip()) if scheme.lower() == "basic" else None
 
     async def pieces(self) -> AsyncIterator[bytes]:
         if self.stream is None:

@@ -18,3 +18,8 @@ def shown(value: object) -> str:
     """A user's value as a message quotes it: escaped, and cut short."""
     text = repr(value)
     return text if len(text) <= 200 else text[:200] + "..."
+
+
+def printable(text: str) -> str:
+    """With an escape for each character that could move a terminal's cursor or hide text."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

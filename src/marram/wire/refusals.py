@@ -37,12 +37,16 @@ def _json_codes(bad_parameter: str, denied_status: int) -> dict[str, tuple[str, 
         "UnsupportedOperation": ("UnsupportedOperationException", 400),
         "RequestEntityTooLarge": ("RequestEntityTooLargeException", 413),
         "ServiceUnavailable": ("ServiceUnavailableException", 503),
+        "RequestLimitExceeded": ("ThrottlingException", 400),
     }
 
 
 CODES: dict[str, dict[str, tuple[str, int]]] = {
     "query": dict.fromkeys(BAD_PARAMETER, ("ValidationError", 400))
-    | {"RequestExpired": ("SignatureDoesNotMatch", 403)},
+    | {
+        "RequestExpired": ("SignatureDoesNotMatch", 403),
+        "RequestLimitExceeded": ("Throttling", 400),
+    },
     "ec2": {
         "ValidationError": ("InvalidParameterValue", 400),
         "UnsupportedParameter": ("UnsupportedOperation", 400),
@@ -53,15 +57,20 @@ CODES: dict[str, dict[str, tuple[str, int]]] = {
         "ExpiredToken": ("RequestExpired", 400),
         "InternalFailure": ("InternalError", 500),
         "ServiceUnavailable": ("Unavailable", 503),
+        "RequestLimitExceeded": ("RequestLimitExceeded", 503),
     },
     "json": _json_codes("ValidationException", 400),
     "rest-json": _json_codes("InvalidParameterException", 403)
-    | {"InvalidAction": ("UnknownOperationException", 404)},
+    | {
+        "InvalidAction": ("UnknownOperationException", 404),
+        "RequestLimitExceeded": ("ThrottlingException", 429),
+    },
     "rest-xml": {
         "UnsupportedOperation": ("NotImplemented", 400),
         "InvalidClientTokenId": ("InvalidAccessKeyId", 403),
         "RequestExpired": ("AccessDenied", 403),
         "RequestEntityTooLarge": ("EntityTooLarge", 400),
+        "RequestLimitExceeded": ("SlowDown", 503),
     },
 }
 
@@ -76,6 +85,10 @@ def apparent_protocol(request: HttpRequest, service: str | None) -> str:
         return "cbor"
     is_form = request.headers.get("content-type", "").startswith("application/x-www-form")
     return "query" if is_form or "Action=" in request.query else "rest-json"
+
+
+def code_in(protocol: str, error: AwsError) -> str:
+    return CODES.get(protocol, {}).get(error.code, (error.code, 0))[0]
 
 
 def write_error(

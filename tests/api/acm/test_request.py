@@ -8,7 +8,6 @@ from datetime import timedelta
 import pytest
 from cryptography import x509
 
-from marram.api.acm import certificates as operations
 from marram.cloud.acm.issuing import KEY_MAKERS, certificate_renewal
 from marram.pki import certificates
 from marram.pki.certificates import Identity, Subject, issue
@@ -103,8 +102,8 @@ def test_a_certificate_that_is_deleted_while_its_key_is_made_stays_so(acm, store
     assert stored(on["CertificateArn"]) is None
 
 
-def test_the_limit_holds_against_what_comes_while_a_key_is_made(acm, meanwhile, monkeypatch):
-    monkeypatch.setattr(operations, "MAX_CERTIFICATES", 1)
+def test_the_limit_holds_against_what_comes_while_a_key_is_made(cloud, acm, meanwhile):
+    cloud.admin("SetQuota", name="certificates", limit=1)
     held = meanwhile(
         lambda: requested(acm, "a.io", KeyAlgorithm="EC_secp384r1"),
         lambda: acm.import_certificate(**made("b.io").request),

@@ -17,13 +17,13 @@ from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.acm.certificates import Certificate
 from marram.cloud.acm.issuing import check_request, issue_certificate, key_for, renew, within
 from marram.cloud.database import Database
+from marram.cloud.quotas import require_room
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
 from marram.cloud.transaction import Transaction
 from marram.pki.importing import Unusable, pem_of, read_bundle
 from marram.wire.errors import AwsError, shown
 
-MAX_CERTIFICATES = 2500
 MAX_CHAIN_BYTES = 128 * 1024
 TOKEN_LIFETIME = timedelta(hours=1)
 TRANSPARENCY = "CertificateTransparencyLoggingPreference"
@@ -127,7 +127,7 @@ async def _issue(call: Call, blank: Certificate, database: Database) -> None:
         if _first_try(tx, call, blank.idempotency_token, blank.names):
             message = "A request with this IdempotencyToken was under way. Try again."
             raise AwsError("ThrottlingException", message)
-        _check_room(tx, call)
+        require_room(tx, "certificates", call.account)
         issue_certificate(tx, blank, key)
 
     await database.transact(store)
@@ -180,14 +180,8 @@ def _first_try(
     return None
 
 
-def _check_room(tx: Transaction, call: Call) -> None:
-    if len(_all(tx, call)) >= MAX_CERTIFICATES:
-        message = f"An account may have {MAX_CERTIFICATES} certificates in {call.region}."
-        raise AwsError("LimitExceededException", message)
-
-
 def _blank(call: Call, request: Shape, **fields: Any) -> Certificate:
-    _check_room(call.tx, call)
+    require_room(call.tx, "certificates", call.account)
     empty: Shape = {"names": (), "certificate": "", "chain": "", "private_key": ""}
     return Certificate(
         id=str(uuid.uuid4()),

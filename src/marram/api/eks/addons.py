@@ -129,7 +129,7 @@ def update_addon(call: Call, request: Shape) -> Shape:
     offer = find_offer(tx, addon.name, version, cluster.version)
     settings = _settings(call, cluster, offer, addon.settings, request)
     _check_running(tx, cluster)
-    if (state := _state(tx, addon)) in ("CREATING", "UPDATING", "DELETING"):
+    if (state := addon_state(tx, addon)) in ("CREATING", "UPDATING", "DELETING"):
         message = f"Addon {addon.name} cannot be updated, as it is {state}."
         raise AwsError("ResourceInUseException", message)
     addon = tx.update(
@@ -209,7 +209,7 @@ def _settings(
     return settings
 
 
-def _state(tx: Transaction, addon: Addon) -> str:
+def addon_state(tx: Transaction, addon: Addon) -> str:
     if addon.leaving or addon.deleting:
         return "DELETING"
     if updates_in_progress(tx, addon):
@@ -234,7 +234,7 @@ def _shape(tx: Transaction, addon: Addon) -> Shape:
         "addonArn": addon.arn,
         "clusterName": tx.require(Cluster, addon.cluster_id).name,
         "addonVersion": settings.pinned_version or addon.version,
-        "status": _state(tx, addon),
+        "status": addon_state(tx, addon),
         "health": health_shape(_issues(tx, addon)),
         "createdAt": addon.created,
         "modifiedAt": addon.modified,

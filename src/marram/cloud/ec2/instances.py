@@ -23,6 +23,7 @@ from marram.cloud.ec2.volume_records import LaunchVolume
 from marram.cloud.ec2.volumes import draft_volume
 from marram.cloud.ec2.zones import private_dns_name
 from marram.cloud.placement import NoCapacity, place_machine, require_right_to_machines
+from marram.cloud.quotas import require_room
 from marram.cloud.record import new_id, now
 from marram.cloud.transaction import Transaction
 from marram.images.releases import RELEASES, Release
@@ -71,6 +72,7 @@ def launch(
     """A new instance, on a free `interface` or on its own. If this raises, it wrote nothing."""
     require_right_to_machines(tx, subnet.account, "OperationNotPermitted")
     size, image = instance_type_named(spec.instance_type), image_named(tx, spec.image_id)
+    require_room(tx, "instances", subnet.account)
     scope = subnet.account, subnet.region
     pair = key_pair_named(tx, *scope, spec.key_name) if spec.key_name else None
     id = new_id("i")

@@ -14,12 +14,10 @@ from marram.cloud.ec2.volume_records import (
 )
 from marram.cloud.ec2.volume_types import checked_settings
 from marram.cloud.installation import Host
+from marram.cloud.quotas import require_room
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
-
-MAX_VOLUMES = 10_000
-MAX_SNAPSHOTS = 10_000
 
 State = Literal["creating", "available", "in-use", "deleting", "error"]
 
@@ -60,8 +58,7 @@ def draft_volume(
     host_id: str | None = None,
 ) -> Volume:
     """A new volume, for the caller to store."""
-    if len(tx.all(Volume, account=account, region=region)) >= MAX_VOLUMES:
-        raise AwsError("VolumeLimitExceeded", f"{region} already has {MAX_VOLUMES} volumes.")
+    require_room(tx, "volumes", account)
     source = _source(tx, account, region, spec) if spec.snapshot_id else None
     size_gib = source.size_gib if source and spec.size_gib is None else spec.size_gib or 0
     host_id = host_id or (source.host_id if source else tx.all(Host)[0].id)
@@ -131,9 +128,7 @@ def new_snapshot(
     tx: Transaction, volume: Volume, description: str, tags: dict[str, str]
 ) -> Snapshot:
     require_volume_state(tx, volume, "have a snapshot", "available", "in-use")
-    if len(tx.all(Snapshot, account=volume.account, region=volume.region)) >= MAX_SNAPSHOTS:
-        message = f"{volume.region} already has {MAX_SNAPSHOTS} snapshots."
-        raise AwsError("SnapshotLimitExceeded", message)
+    require_room(tx, "snapshots", volume.account)
     _require_room(tx, volume.host_id, f"a snapshot of {volume.id}")
     # One that is growing may have its new size by the time that it is copied.
     failed = modification_state(tx, volume) == "failed"

@@ -13,13 +13,13 @@ from marram.cloud.ec2.records import (
     NetworkInterface,
     Subnet,
 )
-from marram.cloud.elb.limits import BALANCERS_PER_TYPE, check_limit
 from marram.cloud.elb.listeners import delete_listener
 from marram.cloud.elb.names import check_name
 from marram.cloud.elb.records import Attachment, BalancerType, LoadBalancer, Scheme, new_elb_id
 from marram.cloud.elb.routing import listeners_of
 from marram.cloud.installation import installation_of
 from marram.cloud.placement import NoCapacity, place_balancer
+from marram.cloud.quotas import require_room
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
@@ -65,8 +65,7 @@ def new_balancer(
     if any(other.name == name for other in others):
         message = f"A load balancer named '{name}' exists, with other settings."
         raise AwsError("DuplicateLoadBalancerName", message)
-    count = sum(other.type == type for other in others) + 1
-    check_limit("TooManyLoadBalancers", count, BALANCERS_PER_TYPE, f"{type} load balancers")
+    require_room(tx, f"{type}-load-balancers", subnet.account)
     try:
         host_id = place_balancer(tx)
     except NoCapacity as lack:

@@ -1,9 +1,7 @@
-"""AWS's default quotas, which hold here too."""
+"""AWS's limits on the parts of one load balancer, which hold here too."""
 
 from marram.wire.errors import AwsError
 
-BALANCERS_PER_TYPE = 50
-TARGET_GROUPS = 3000
 LISTENERS_PER_BALANCER = 50
 RULES_PER_BALANCER = 100
 CERTIFICATES_PER_BALANCER = 25

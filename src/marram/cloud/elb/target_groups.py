@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from marram.cloud.ec2.records import Vpc
-from marram.cloud.elb.limits import TARGET_GROUPS, check_limit
 from marram.cloud.elb.names import check_name
 from marram.cloud.elb.records import (
     HTTP_PROTOCOLS,
@@ -19,6 +18,7 @@ from marram.cloud.elb.records import (
     new_elb_id,
 )
 from marram.cloud.elb.routing import rules_forwarding_to, targets_of
+from marram.cloud.quotas import require_room
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
@@ -58,7 +58,7 @@ def new_target_group(
     if any(other.name == name for other in others):
         message = f"A target group named '{name}' exists, with other settings."
         raise AwsError("DuplicateTargetGroupName", message)
-    check_limit("TooManyTargetGroups", len(others) + 1, TARGET_GROUPS, "target groups")
+    require_room(tx, "target-groups", vpc.account)
     draft = TargetGroup(
         id=new_elb_id(),
         account=vpc.account,

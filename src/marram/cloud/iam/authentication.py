@@ -1,5 +1,6 @@
 """From a signed request to its caller. Nothing is cached, so a revoked key fails at once."""
 
+import hmac
 from datetime import timedelta
 
 from marram.cloud.iam.callers import Caller
@@ -31,6 +32,15 @@ def authenticate(
         caller, secret = _user(tx, signature.access_key_id)
     verify(request, signature, secret, now(), lifetime=lifetime)
     return caller, signature
+
+
+def authenticate_by_key(tx: Transaction, key_id: str, secret: str) -> Caller:
+    """For a client that cannot sign, and so shows a user's secret access key itself."""
+    if tx.get(AccessKey, key_id):
+        caller, expected = _user(tx, key_id)
+        if hmac.compare_digest(secret.encode(), expected.encode()):
+            return caller
+    raise _invalid("this Marram has no access key with that id and secret")
 
 
 def _user(tx: Transaction, key_id: str) -> tuple[Caller, str]:

@@ -1,12 +1,14 @@
 """`POST /marram/admin/ACTION`, with JSON both ways.
 
 Each is signed, open only to the operator's account, and the IAM action `marram:ACTION`.
+`GET /marram/admin/metrics` is `marram:GetMetrics`, and takes an access key as a name and password.
 """
 
 import importlib
 import pkgutil
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,15 +16,20 @@ import msgspec
 import marram.web.admin
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
-from marram.cloud.iam.authentication import authenticate
+from marram.cloud.iam.authentication import authenticate, authenticate_by_key
 from marram.cloud.iam.authorization import authorize
+from marram.cloud.iam.callers import Caller
 from marram.cloud.installation import installation_of
 from marram.images.cache import Cache
 from marram.reconcile.queue import WorkQueue
+from marram.web.faults import as_aws_error
 from marram.web.http import Request, Response
+from marram.web.observing.calls import ApiCall
+from marram.web.observing.observer import Observer, observed
 from marram.wire.errors import AwsError
 
 ADMIN_PATH = "/marram/admin/"
+METRICS_PATH = f"{ADMIN_PATH}metrics"
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class AdminContext:
     blobs: Blobs
     cache: Cache
     queues: Sequence[WorkQueue]
+    observer: Observer | None = None
 
 
 class Nothing(msgspec.Struct):
@@ -60,23 +68,49 @@ class Admin:
             importlib.import_module(module.name)
 
     async def __call__(self, request: Request) -> Response:
-        name = request.path.removeprefix(ADMIN_PATH)
-        if name not in _ACTIONS:
+        observer, name = self._context.observer, request.path.removeprefix(ADMIN_PATH)
+        if observer and request.path == METRICS_PATH:
+            name, answer = "GetMetrics", partial(self._scrape, observer)
+        elif name in _ACTIONS:
+            answer = partial(self._act, *_ACTIONS[name])
+        else:
             return Response(404, b"The service has no such action. It may be an older Marram.")
-        kind, handler = _ACTIONS[name]
-        try:
-            self._admit(request, name)
-            answer = await handler(self._context, _decode(request.body, kind))
-        except AwsError as error:
-            return Response(error.status or 400, error.message.encode())
+        with observed(observer, ApiCall(request, "marram", name)) as call:
+            try:
+                return await answer(call)
+            except Exception as fault:
+                call.fail(error := as_aws_error(fault, call.id))
+                return Response(error.status or 400, error.message.encode(errors="replace"))
+
+    async def _act(self, kind: type, handler: Action, call: ApiCall) -> Response:
+        call.caller, _ = authenticate(self._context.database.read(), call.request)
+        self._authorize(call.caller, call.name)
+        asked = _decode(call.request.body, kind)
+        call.parameters = msgspec.to_builtins(asked, builtin_types=[bytes])
+        answer = await handler(self._context, asked)
         return Response(200, msgspec.json.encode(answer), "application/json")
 
-    def _admit(self, request: Request, name: str) -> None:
+    async def _scrape(self, observer: Observer, call: ApiCall) -> Response:
+        database = self._context.database
+        call.caller = authenticate_by_key(database.read(), *_basic_credentials(call.request))
+        self._authorize(call.caller, call.name)
+        from marram.web.observing.metrics import CONTENT_TYPE, exposition
+
+        text = await exposition(database, self._context.queues, observer)
+        return Response(200, text, CONTENT_TYPE)
+
+    def _authorize(self, caller: Caller, name: str) -> None:
         tx = self._context.database.read()
-        caller, _ = authenticate(tx, request)
         if caller.account != installation_of(tx).account:
             raise AwsError("AccessDenied", f"Only the operator's account may call {name}.", 403)
         authorize(tx, caller, f"marram:{name}", "*", {})
+
+
+def _basic_credentials(request: Request) -> tuple[str, str]:
+    if credentials := request.basic_credentials():
+        return credentials
+    message = "Give an access key's id and secret as the name and password of HTTP Basic."
+    raise AwsError("MissingAuthenticationToken", message, 403)
 
 
 def _decode(body: bytes, kind: type) -> Any:

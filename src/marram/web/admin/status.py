@@ -5,13 +5,13 @@ from typing import Any
 
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance
-from marram.cloud.eks.clusters import cluster_state
 from marram.cloud.eks.leftovers import leftover_volumes
 from marram.cloud.eks.records import Cluster, ClusterStatus
 from marram.cloud.installation import Host, installation_of
 from marram.cloud.placement import reserved_mib
 from marram.cloud.transaction import Transaction
 from marram.web.admin.actions import AdminContext, Nothing, action
+from marram.web.observing.states import state_of
 
 
 @action("GetStatus")
@@ -53,6 +53,6 @@ def _cluster(tx: Transaction, cluster: Cluster) -> dict[str, Any]:
         "name": cluster.name,
         "region": cluster.region,
         "version": cluster.version,
-        "state": cluster_state(tx, cluster),
+        "state": state_of(tx, cluster),
         "issues": [issue.message for issue in status.issues],
     }

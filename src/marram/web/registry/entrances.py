@@ -1,6 +1,5 @@
 """The three ways to a repository, and whom each lets in. They ask IAM anew for every request."""
 
-import base64
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -87,18 +86,14 @@ class Mirror:
 
 
 def logged_in(tx: Transaction, request: Request) -> Caller:
-    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
-    try:
-        user, _, password = base64.b64decode(encoded).decode().partition(":")
-    except ValueError:
-        user = password = ""
-    if (scheme.lower(), user) != ("basic", USER_NAME):
+    user, password = request.basic_credentials() or ("", "")
+    if user != USER_NAME:
         raise AwsError(
             "UNAUTHORIZED",
             f"Not Authorized. Log in as {USER_NAME}, with `aws ecr get-login-password`.",
             401,
         )
-    return holder_of(tx, LOGIN, password.strip())
+    return holder_of(tx, LOGIN, password)
 
 
 def _only_pulls() -> AwsError:

@@ -1,0 +1,1 @@
+"""What happened, and why: the audit log, events, metrics and `marram explain`."""
