@@ -188,15 +188,20 @@ class FakeHost:
         self.member_problem = None
         self.machine_problem = None
         self.nodes_join = True
+        self.machines = None
+        """The real reconciler, on a driver of the test's, in place of the one here."""
         self._database = database
         self._kubes = kubes
 
     def reconcilers(self):
         return [
             Reconciler("members", Member, lambda id: self._pass(self._member, id)),
-            Reconciler("machines", Instance, lambda id: self._pass(self._machine, id)),
+            Reconciler("machines", Instance, self._reconcile_machine),
             Reconciler("balancers", LoadBalancer, lambda id: self._pass(self._balancer, id)),
         ]
+
+    def _reconcile_machine(self, id):
+        return self.machines.reconcile(id) if self.machines else self._pass(self._machine, id)
 
     async def _pass(self, step, id):
         await self._database.transact(lambda tx: step(tx, id))

@@ -35,7 +35,7 @@ ABSENCE_PATIENCE = 2 * JOIN_PATIENCE
 
 
 @dataclass(frozen=True)
-class _Ailment:
+class Ailment:
     instance_id: str
     patience: timedelta
     cause: str
@@ -46,7 +46,7 @@ def node_health(database: Database, clients: KubeClients) -> Reconciler:
 
     async def reconcile(id: str) -> Outcome:
         before = seen.pop(id, {})
-        if not (ailments := _ailments(database.read(), id)):
+        if not (ailments := ailments_of(database.read(), id)):
             return SETTLED
         since = {(each.instance_id, each.patience): now() for each in ailments}
         seen[id] = since = {key: before.get(key, time) for key, time in since.items()}
@@ -66,7 +66,7 @@ def node_health(database: Database, clients: KubeClients) -> Reconciler:
     return Reconciler("node-health", AutoScalingGroup, reconcile)
 
 
-def _ailments(tx: Transaction, id: str) -> list[_Ailment]:
+def ailments_of(tx: Transaction, id: str) -> list[Ailment]:
     scaling, group, status = (
         tx.get(AutoScalingGroup, id),
         tx.get(Nodegroup, id),
@@ -88,21 +88,21 @@ def _ailments(tx: Transaction, id: str) -> list[_Ailment]:
     for instance in idle:
         machine, joined = tx.get(Machine, instance.id), instance.id in nodes
         if machine and machine.dead and joined:
-            ailments.append(_Ailment(instance.id, DEATH_PATIENCE, "Its machine died."))
+            ailments.append(Ailment(instance.id, DEATH_PATIENCE, "Its machine died."))
         elif machine and machine.problem and not joined:
             failures = sum(each.created < instance.created for each in failed_launches(tx, scaling))
             patience = START_PATIENCE * 2 ** min(failures, MOST_DOUBLINGS)
-            ailments.append(_Ailment(instance.id, patience, f"It did not start: {machine.problem}"))
+            ailments.append(Ailment(instance.id, patience, f"It did not start: {machine.problem}"))
         elif instance is idle[-1] and calm and group.repairs:
             if joined:
-                ailments.append(_Ailment(instance.id, READY_PATIENCE, "Its Node is not Ready."))
+                ailments.append(Ailment(instance.id, READY_PATIENCE, "Its Node is not Ready."))
             else:
-                ailments.append(_Ailment(instance.id, ABSENCE_PATIENCE, "It has no Node."))
+                ailments.append(Ailment(instance.id, ABSENCE_PATIENCE, "It has no Node."))
     return ailments
 
 
-def _give_up(tx: Transaction, id: str, ailment: _Ailment) -> None:
-    if ailment in _ailments(tx, id):
+def _give_up(tx: Transaction, id: str, ailment: Ailment) -> None:
+    if ailment in ailments_of(tx, id):
         interrupt_activity(tx, ailment.instance_id, "Failed", ailment.cause)
         instance = tx.require(Instance, ailment.instance_id)
         retire(tx, tx.require(AutoScalingGroup, id), instance, "unhealthy", ailment.cause)

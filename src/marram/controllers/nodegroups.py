@@ -93,6 +93,7 @@ def _judge(tx: Transaction, id: str, update: Update, census: Census, *, overdue:
     elif overdue:
         end_update(tx, update, "Failed", errors)
     else:
+        tx.update(update, errors=errors)
         return
     if update.type == "VersionUpdate":
         end_replacement(tx, tx.require(Nodegroup, id), succeeded=succeeded)

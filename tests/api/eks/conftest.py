@@ -41,6 +41,10 @@ class Site:
         return self.cloud.client("ec2")
 
     @cached_property
+    def scaling(self):
+        return self.cloud.client("autoscaling")
+
+    @cached_property
     def iam(self):
         return self.cloud.client("iam")
 
@@ -113,6 +117,14 @@ class Site:
 
     def group(self, name="workers"):
         return self.eks.describe_nodegroup(clusterName="demo", nodegroupName=name)["nodegroup"]
+
+    def scaling_name(self, name="workers"):
+        return self.group(name)["resources"]["autoScalingGroups"][0]["name"]
+
+    def activities(self):
+        """The newest first."""
+        named = {"AutoScalingGroupName": self.scaling_name()}
+        return self.scaling.describe_scaling_activities(**named)["Activities"]
 
     def cluster_when(self, status, name="demo"):
         self.until(lambda: self.cluster(name)["status"] == status)

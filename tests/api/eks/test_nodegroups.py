@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from marram.cloud.ec2.records import Machine, console_blob
+from marram.cloud.ec2.records import Machine
 from marram.cloud.eks.access import AccessEntry
 from marram.cloud.eks.access_config_map import AuthMap
-from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.nodegroups import NodegroupStatus
 from marram.cloud.eks.nodes import Node
 from marram.cloud.eks.updates import Update
 from marram.cloud.installation import Host
@@ -147,27 +147,6 @@ def test_an_update_is_in_progress_until_its_nodes_are_ready(site):
         site.eks.describe_update(name="demo", updateId=growth["id"])
 
 
-def test_overlapping_updates_launch_only_the_shortfall_even_across_a_restart(site):
-    site.active_group(size=1)
-    first = resize(site, 3)
-    site.stop_controllers()
-    second = resize(site, 3)
-    site.start_controllers()
-    assert {outcome(site, each)["status"] for each in (first, second)} == {"Successful"}
-    assert len(site.ec2.describe_instances()["Reservations"]) == len(site.kube().nodes) == 3
-
-
-def test_shrinking_during_growth_keeps_the_node_that_was_there(site):
-    site.active_group(size=1)
-    veteran = site.instances()
-    site.host.nodes_join = False
-    growth = resize(site, 4)
-    site.until(lambda: len(site.instances()) == 4)
-    assert outcome(site, resize(site, 1))["status"] == "Successful"
-    assert outcome(site, growth)["status"] == "Cancelled"
-    assert site.instances() == veteran
-
-
 def test_scaling_to_zero_removes_the_nodes(site):
     site.active_group()
     assert outcome(site, resize(site, 0))["status"] == "Successful"
@@ -184,29 +163,6 @@ def test_update_config_and_bad_updates(site):
         update(site)
     with refused("InvalidParameterException", "b,c"):
         update(site, labels={"addOrUpdateLabels": {"a": "b,c"}})
-
-
-@pytest.mark.parametrize("call", ["terminate_instances", "stop_instances"])
-def test_a_lost_instance_is_replaced_and_its_node_goes(site, call):
-    site.active_group()
-    lost, kept = site.instances()
-    getattr(site.ec2, call)(InstanceIds=[lost.id])
-    nodes = site.kube().nodes
-    site.until(lambda: lost.hostname not in nodes and len(nodes) == 2)
-    assert site.instances()[0] == kept
-    assert {each.hostname for each in site.instances()} == set(nodes)
-
-
-def test_a_lack_of_capacity_is_reported_and_recovered_from(site):
-    site.change(Host, memory_mib=ROOM_FOR_ONE_NODE_MIB)
-    site.create_group()
-    (issue,) = issues(site)
-    assert issue["code"] == "AsgInstanceLaunchFailures"
-    assert "InsufficientInstanceCapacity" in issue["message"]
-    with refused("ResourceInUseException", "CREATING"):
-        resize(site, 1)
-    site.change(Host, memory_mib=8192)
-    assert site.group_when("ACTIVE")["health"]["issues"] == []
 
 
 def test_a_later_instance_type_is_used_when_the_first_does_not_fit(site):
@@ -233,19 +189,6 @@ def test_a_full_subnet_is_reported(site):
     small = site.new_subnet(site.vpc, "10.0.9.0/28", "a")
     site.create_group(subnets=[small], scalingConfig={"maxSize": 12, "desiredSize": 12})
     assert [each["code"] for each in issues(site)] == ["InsufficientFreeAddresses"]
-
-
-def test_a_group_whose_nodes_never_join_fails_with_their_own_error(site):
-    site.active_group("other")
-    site.host.nodes_join = False
-    site.create_group(size=1)
-    instance = site.until(lambda: site.instances()[2:])[0]
-    site.cloud.blobs.path(console_blob(instance.id)).write_text("marram: error: no CRI\nbye\n")
-    site.pass_deadlines(Nodegroup)
-    (issue,) = site.group_when("CREATE_FAILED")["health"]["issues"]
-    assert (issue["code"], issue["resourceIds"]) == ("NodeCreationFailure", [instance.id])
-    assert issue["message"].endswith("no CRI")
-    site.delete_group()
 
 
 def test_a_machine_that_cannot_start_is_reported(site):

@@ -44,6 +44,8 @@ class AutoScalingGroup(Record, frozen=True, kw_only=True):
     unpropagated: tuple[str, ...] = ()
     suspended: dict[str, datetime] = {}
     """By the name of the process, such as `Launch`."""
+    target_group_ids: tuple[str, ...] = ()
+    """Its instances are registered in those that still exist."""
     profile_id: str | None = None
     """Its instances need their credentials for as long as they drain."""
 
