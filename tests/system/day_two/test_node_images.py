@@ -8,8 +8,8 @@ from tests.support.installation import until
 
 @pytest.mark.slow
 def test_a_group_rolls_to_the_operators_own_kubelet(marram, cluster, tmp_path):
-    kubelet = shutil.copy(marram.site.cache.kubectl("1.34").with_name("kubelet"), tmp_path)
-    with open(kubelet, "ab") as file:
+    shutil.copy(marram.site.cache.kubectl("1.34").with_name("kubelet"), tmp_path)
+    with (tmp_path / "kubelet").open("ab") as file:
         file.write(b"patched")
     cluster.add_group("own", 1)
     before = cluster.group("own")["releaseVersion"]
