@@ -1,5 +1,14 @@
 """A cluster's versions and insights, through the API."""
 
+from tests.support.clusters import is_ready
+
+
+def containers(cluster):
+    """The ids of all that run in it, which a restart of any would change."""
+    pods = cluster.get("pods", "--all-namespaces")["items"]
+    assert all(map(is_ready, pods))
+    return {each["containerID"] for pod in pods for each in pod["status"]["containerStatuses"]}
+
 
 class Upgrades:
     def __init__(self, eks, cluster, until):

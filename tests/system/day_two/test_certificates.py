@@ -12,6 +12,7 @@ from tests.support.addons import Addons
 from tests.support.clusters import Cluster, is_ready, name_of, public_network
 from tests.support.ingress import install_controller
 from tests.support.installation import until
+from tests.support.upgrades import containers
 
 FILES = ("kubelet-client", "controller-manager", "scheduler", "etcd", "proxy")
 
@@ -47,9 +48,8 @@ class Site:
 
     def processes(self):
         """A restart of a container, the kubelet or a part of the control plane changes these."""
-        pods = self.cluster.get("pods", "--all-namespaces")["items"]
         return (
-            {each["containerID"] for pod in pods for each in pod["status"]["containerStatuses"]},
+            until(lambda: containers(self.cluster)),
             self.on_node("pgrep --exact kubelet"),
             self.marram.processes(self._member.name),
         )
@@ -61,7 +61,7 @@ def shown_by(url):
 
 def test_each_certificate_is_renewed_with_nothing_restarted(new_installation):
     site = Site(new_installation())
-    before, first = until(site.processes), site.expiries()
+    before, first = site.processes(), site.expiries()
 
     def all_renewed():
         assert not first.items() & site.expiries().items()

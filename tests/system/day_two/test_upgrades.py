@@ -16,7 +16,7 @@ from tests.support.ingress import install_controller
 from tests.support.installation import CACHE, until
 from tests.support.terraform import Tofu
 from tests.support.traffic import fetch, steady_load
-from tests.support.upgrades import Upgrades
+from tests.support.upgrades import Upgrades, containers
 
 BACK = "ROLLBACK_READINESS"
 REVIEWS = "/apis/authentication.k8s.io/v1beta1/selfsubjectreviews"
@@ -81,11 +81,6 @@ def versions(cluster):
     return cluster.describe()["version"], server[:5], *nodes
 
 
-def containers(cluster):
-    pods = cluster.get("pods", "--all-namespaces")["items"]
-    return {each["containerID"] for pod in pods for each in pod["status"]["containerStatuses"]}
-
-
 def calls(insight):
     (api,) = insight["categorySpecificSummary"]["deprecationDetails"]
     (client,) = api["clientStats"]
@@ -107,7 +102,7 @@ def test_from_1_32_to_1_34_under_load_loses_no_request(new_installation, tmp_pat
     addons.add("kube-proxy")
     install_controller(cluster)
     host = serve_a_site(cluster)
-    at_1_32, running = served(cluster), containers(cluster)
+    at_1_32, running = served(cluster), until(lambda: containers(cluster))
 
     with steady_load(host) as (bodies, failures):
         with refused("InvalidParameterException", "cannot skip 1.33"):
@@ -135,7 +130,7 @@ def test_from_1_32_to_1_34_under_load_loses_no_request(new_installation, tmp_pat
 
         upgrades.move("1.33", force=True)
         assert versions(cluster) == ("1.33", "v1.33", "v1.32")
-        assert containers(cluster) == running
+        assert until(lambda: containers(cluster)) == running
         at_1_33 = served(cluster)
         assert at_1_32 - at_1_33 == {REVIEWS}
         assert set(NEW_COLLECTIONS["1.33"]) <= at_1_33 - at_1_32
@@ -176,7 +171,6 @@ def test_from_1_32_to_1_34_under_load_loses_no_request(new_installation, tmp_pat
         so_far = bodies["hello"]
         until(lambda: bodies["hello"] > so_far + 20)
     assert (failures, set(bodies)) == ([], {"hello"})
-    print(f"{bodies.total()} requests")
 
 
 CONFIGURATION = """
