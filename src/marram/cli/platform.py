@@ -1,5 +1,65 @@
 """`marram platform check` and `install`."""
 
+import sys
+from dataclasses import replace
+from pathlib import Path
 
-def platform() -> None:
-    raise NotImplementedError
+from cyclopts import App
+
+from marram.cli.platform_install import install
+from marram.cli.platform_options import Options, load_platform, open_renderer
+from marram.daemon.errors import UserError
+from marram.images.errors import ImageError
+
+HAS_ERRORS = 1
+COULD_NOT_RUN = 2
+
+platform = App(name="platform", help="Check a tree of Argo CD applications, and bring it up.")
+platform.command(install)
+
+
+@platform.command
+def check(
+    path: Path,
+    /,
+    *,
+    options: Options = Options(),  # noqa: B008
+    all_sizes: bool = False,
+    json: bool = False,
+    sarif: bool = False,
+) -> None:
+    """Find the faults of a tree before it is installed. It needs no cluster.
+
+    The exit status is 0 with no errors, 1 with errors, and 2 if it could not run.
+
+    Parameters
+    ----------
+    path
+        A checkout. Its platform.toml may hold these options, and waivers.
+    all_sizes
+        Check each values_SIZE.yaml of the root.
+    json
+        Print the findings as JSON.
+    sarif
+        Print the findings as SARIF, for code scanning.
+    """
+    from marram.gitops import check as checks
+    from marram.gitops.reports import as_json, as_sarif, as_text
+
+    try:
+        if (json and sarif) or (all_sizes and options.size):
+            both = "--json and --sarif" if json and sarif else "--size and --all-sizes"
+            raise UserError(f"{both} do not go together.")
+        chosen = load_platform(path, options)
+        sizes = chosen.sizes if all_sizes else []
+        profiles = {size: load_platform(path, replace(options, size=size)) for size in sizes}
+        with open_renderer(chosen) as renderer:
+            findings = (
+                checks.check_sizes(profiles, renderer) if sizes else checks.check(chosen, renderer)
+            )
+    except (UserError, ImageError, OSError) as error:
+        print(f"marram: {error}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
+    print(as_sarif(findings, chosen.root) if sarif else (as_json if json else as_text)(findings))
+    if any(each.stops for each in findings):
+        sys.exit(HAS_ERRORS)

@@ -41,5 +41,5 @@ def pull(
         if "password" in members:
             flags += [f"--{name}={members.get(name, '')}" for name in ("username", "password")]
             flags.append(f"--pass-credentials={pass_credentials}")
-    run(tools.helm, "pull", *flags, "--", reference, folder=scratch, online=variables)
+    run(tools.ready(tools.helm), "pull", *flags, "--", reference, folder=scratch, online=variables)
     return next((scratch / "unpacked").glob("*/Chart.yaml")).parent

@@ -138,11 +138,11 @@ def _output(tools: Tools, release: Release, scratch: Path) -> tuple[bytes, list[
 
 def _template(tools: Tools, arguments: list[str], scratch: Path) -> tuple[bytes, list[str]]:
     try:
-        return run(tools.helm, *arguments, folder=scratch), []
+        return run(tools.ready(tools.helm), *arguments, folder=scratch), []
     except RenderError as error:
         if not (remote := re.search(r'failing loading "(https?://[^"]+)"', str(error))):
             raise
-    output = run(tools.helm, *arguments, "--skip-schema-validation", folder=scratch)
+    output = run(tools.ready(tools.helm), *arguments, "--skip-schema-validation", folder=scratch)
     return output, [f"Its values were not checked: their schema needs {remote[1]}."]
 
 
@@ -162,7 +162,14 @@ def _build_dependencies(tools: Tools, release: Release, scratch: Path) -> None:
         "HELM_REPOSITORY_CACHE": str(scratch / "indexes"),
     }
     try:
-        run(tools.helm, "dependency", "build", str(chart), folder=scratch, online=variables)
+        run(
+            tools.ready(tools.helm),
+            "dependency",
+            "build",
+            str(chart),
+            folder=scratch,
+            online=variables,
+        )
     except RenderError as error:
         silent = re.search(r"no cached repository for r(\d+) ", str(error))
         reason = f"{indexed[int(silent[1])]} gives no index" if silent else error

@@ -82,8 +82,13 @@ def render(tools: Tools, build: Build, scratch: Path) -> Output:
     folder = (scratch / top).parent
     try:
         for arguments in _edits(build.options):
-            run(tools.kustomize, "edit", *arguments, folder=folder)
-        output = run(tools.kustomize, "build", folder=folder, online={} if build.remotes else None)
+            run(tools.ready(tools.kustomize), "edit", *arguments, folder=folder)
+        output = run(
+            tools.ready(tools.kustomize),
+            "build",
+            folder=folder,
+            online={} if build.remotes else None,
+        )
     except RenderError as error:
         raise _located(error, build, scratch) from None
     documents = read_yaml(output, f"What {top} renders")

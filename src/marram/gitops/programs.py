@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,12 @@ _NO_ANSWER = re.compile(
 class Tools:
     helm: Path = Path("helm")
     kustomize: Path = Path("kustomize")
+    fetch: Callable[[Path], None] = lambda program: None
+    """Called before either runs, so that a tree gets only the tools that it uses."""
+
+    def ready(self, program: Path) -> Path:
+        self.fetch(program)
+        return program
 
 
 def run(

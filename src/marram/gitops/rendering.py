@@ -50,7 +50,6 @@ class Rendered:
     unverified: list[str] = field(default_factory=list)
     asks_for: list[str] = field(default_factory=list)
     may_vary: bool = False
-    releases: list[helm.Release] = field(default_factory=list, repr=False)
 
     @property
     def objects(self) -> list[Object]:
@@ -103,17 +102,10 @@ class Renderer:
             rendered.unverified.append(
                 f"Marram has no Kustomize {source.kustomize.version}, and used its own."
             )
-        variables = _variables(application, source, checkout, capabilities)
         if kind == "Helm":
-            references = {
-                each.ref: partial(self.repositories.open, each.repo_url, each.target_revision)
-                for each in application.sources
-                if each.ref
-            }
-            options = _helm_options(source, application, capabilities, variables)
-            rendered.releases.append(helm.gather(checkout, folder, options, references))
-            return self.render_release(rendered.releases[-1], attempt)
+            return self.render_release(self.release(source, application, capabilities), attempt)
         if kind == "Kustomize":
+            variables = _variables(application, source, checkout, capabilities)
             build = kustomize.gather(checkout, folder, _kustomize_options(source, variables))
             return self._render_build(build)
         files = directory.gather(checkout, folder, source.directory or DirectoryOptions())
@@ -133,6 +125,20 @@ class Renderer:
         if not checkout.is_folder(folder := checkout.locate(source.path)):
             raise RenderError(f"The repository has no folder {source.path}. Correct `path`.")
         return checkout, folder
+
+    def release(
+        self, source: Source, application: Application, capabilities: Capabilities
+    ) -> helm.Release:
+        """What Helm is given for one of the application's sources."""
+        checkout, folder = self.open(source)
+        references = {
+            each.ref: partial(self.repositories.open, each.repo_url, each.target_revision)
+            for each in application.sources
+            if each.ref
+        }
+        variables = _variables(application, source, checkout, capabilities)
+        options = _helm_options(source, application, capabilities, variables)
+        return helm.gather(checkout, folder or ".", options, references)
 
     def render_release(self, release: helm.Release, attempt: int = 0) -> Output:
         make = partial(helm.render, self._tools, release)
@@ -221,7 +227,7 @@ def _helm_options(
 ) -> HelmOptions:
     def expanded_path(path: str) -> str:
         reference, slash, rest = path.partition("/")
-        if reference.startswith("$") and not _expanded(reference, variables):
+        if reference.startswith("$") and not reference.startswith(("$ARGOCD_", "${", "$KUBE_")):
             return reference + slash + _expanded(rest, variables)
         return _expanded(path, variables)
 

@@ -1,5 +1,6 @@
 """Programs that run on the host. Each is a layer of the cache, fetched when it is first wanted."""
 
+import os
 from pathlib import Path
 
 from marram.images.cache import Cache
@@ -15,6 +16,19 @@ def helm_program(cache: Cache) -> Path:
     if not cache.has(HELM):
         raise ImageError("Helm is not in the cache. Run `sudo marram setup --all`.")
     return cache.tree(HELM) / "bin/helm"
+
+
+def cache_for(recipe: Recipe, shared: Cache, own: Cache) -> Cache:
+    """The cache that has the tool, or else the one that this user can fetch it into."""
+    if os.access(shared.tree(recipe), os.X_OK):
+        return shared
+    return shared if can_write(shared.root) and not own.has(recipe) else own
+
+
+def can_write(folder: Path) -> bool:
+    """Or make it."""
+    nearest = next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    return os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()
 
 
 def fetch_tool(cache: Cache, recipe: Recipe) -> None:

@@ -1,0 +1,5 @@
+"""`marram platform install`."""
+
+
+def install() -> None:
+    raise NotImplementedError
