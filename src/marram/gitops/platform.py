@@ -44,6 +44,7 @@ class Settings(Profile, frozen=True, kw_only=True):
     size: str = ""
     kubernetes: str = ""
     repositories: tuple[str, ...] = ()
+    addons: tuple[str, ...] = ()
     sizes: dict[str, Profile] = {}
     waive: tuple[Waiver, ...] = ()
 
@@ -61,6 +62,8 @@ class Platform:
     repositories: tuple[str, ...] = ()
     """More URLs that are this checkout."""
     kubernetes: str = ""
+    addons: tuple[str, ...] = ()
+    """What `install` gives a Marram cluster first."""
 
     @property
     def sizes(self) -> list[str]:
@@ -104,6 +107,7 @@ def read_platform(path: Path, given: Settings, default_kubernetes: str = "") -> 
         parameters=tuple(parameters.items()),
         provides=tuple(_provided(name) for each in (*profiles, given) for name in each.provides),
         waivers=written.waive,
+        addons=written.addons,
         repositories=(*written.repositories, *given.repositories),
         kubernetes=kubernetes.removeprefix("v") + (".0" if kubernetes.count(".") == 1 else ""),
     )
