@@ -50,7 +50,7 @@ def serve_a_site(cluster):
     """Two pods behind an ALB, with readiness gates and a disruption budget. Returns its name."""
     gated = {"elbv2.k8s.aws/pod-readiness-gate-inject": "enabled"}
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
-    deployment, service = workloads.site("web", "shop", "hello", replicas=2, linger=5)
+    deployment, service = workloads.site("web", "shop", "hello", replicas=2, linger=8)
     del deployment["spec"]["template"]["spec"]["tolerations"]
     cluster.apply(
         manifest("v1", "Namespace", "shop", labels=gated),
