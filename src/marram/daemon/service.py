@@ -71,7 +71,7 @@ async def _run(settings: Settings, on_ready: Callable[[], None]) -> None:
         clients = KubeClients(database, connect_to_member)
         reconcilers = [
             *agent.reconcilers,
-            aborted_disks(site),
+            aborted_disks(database, site),
             *controllers(database, clients, blobs, site.cache),
         ]
         queues = await stack.enter_async_context(reconciling(database, reconcilers))

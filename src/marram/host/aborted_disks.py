@@ -7,12 +7,17 @@ turning read-only, and only a new mount, which replays the journal, makes it wri
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 
+from marram.cloud.database import Database
+from marram.cloud.ec2.records import Instance
 from marram.cloud.installation import Host
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.transaction import Transaction
 from marram.host.machine_disks import disks_of
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
@@ -27,30 +32,45 @@ RECHECK_SECONDS = 5.0
 log = structlog.get_logger()
 
 
-def aborted_disks(site: Site) -> Reconciler:
+class Affliction(NamedTuple):
+    instance_id: str
+    booted: float
+
+
+def aborted_disks(database: Database, site: Site) -> Reconciler:
     sandboxes = Sandboxes(site)
+    rebooting: set[Affliction] = set()
 
     async def reconcile(_: str) -> Outcome:
-        afflicted = await asyncio.to_thread(lambda: dict(_afflicted(sandboxes)))
+        afflicted = await asyncio.to_thread(lambda: set(_afflicted(sandboxes)))
+        rebooting.intersection_update(afflicted)
         if afflicted and shortage(site):
-            waiting_for = f"room on the host's disk, to reboot {', '.join(afflicted)}"
+            waiting_for = f"room on the host's disk, to reboot {min(afflicted).instance_id}"
             return Outcome(f"{waiting_for}, where a disk has turned read-only", RECHECK_SECONDS)
-        for id, disk in afflicted.items():
-            log.warning("rebooting a machine whose disk turned read-only", id=id, disk=disk)
-            await sandboxes.end(id)
+        for each in afflicted - rebooting:
+            log.warning("rebooting a machine whose disk turned read-only", id=each.instance_id)
+            await database.transact(partial(_reboot, each.instance_id))
+            rebooting.add(each)
         return Outcome(again_in=RECHECK_SECONDS)
 
     return Reconciler("aborted-disks", Host, reconcile)
 
 
-def _afflicted(sandboxes: Sandboxes) -> Iterator[tuple[str, str]]:
+def _reboot(id: str, tx: Transaction) -> None:
+    if instance := tx.get(Instance, id):
+        tx.update(instance, reboots=instance.reboots + 1)
+
+
+def _afflicted(sandboxes: Sandboxes) -> Iterator[Affliction]:
     aborts = dict(_aborts())
-    for id in sandboxes.ids() if aborts else ():
+    for id in sandboxes.started_ids() if aborts else ():
         with suppress(FileNotFoundError):
+            started = sandboxes.started(id)
             # A file system remembers its last error through later mounts.
-            if recent := {name for name, time in aborts.items() if time > sandboxes.started(id)}:
-                disks = disks_of(sandboxes.runc, id).items()
-                yield from ((id, name) for name, use in disks if use.device.node.name in recent)
+            if recent := {name for name, time in aborts.items() if time > started}:
+                disks = disks_of(sandboxes.runc, id).values()
+                if any(use.device.node.name in recent for use in disks):
+                    yield Affliction(id, started)
 
 
 def _aborts() -> Iterator[tuple[str, int]]:

@@ -54,15 +54,11 @@ class Sandboxes:
         """Also clears up after one that died, which must be done before it starts again."""
         if not self.folder(id).exists():
             return
-        await self.end(id, grace_seconds)
-        await asyncio.to_thread(self.runc.delete, id)
-
-    async def end(self, id: str, grace_seconds: float = STOP_SECONDS) -> None:
-        """Only its processes. Whoever keeps it running then finds that it died."""
         if await self.generation(id) is not None:
             process, _ = self._running[id]
             await asyncio.to_thread(self.runc.thaw, id)
             await process.end(grace_seconds)
+        await asyncio.to_thread(self.runc.delete, id)
 
     async def remove(self, id: str) -> None:
         await self.stop(id, grace_seconds=0)
