@@ -100,8 +100,8 @@ def _refusals(tx: Transaction, scaling: AutoScalingGroup) -> Iterator[Issue]:
 
 def _given_up(tx: Transaction, scaling: AutoScalingGroup, ready: int) -> Iterator[Issue]:
     """The cause stays in view between one failed launch and the next."""
-    if ready < scaling.sizes.desired:
-        for failed in failed_launches(tx, scaling)[-1:]:
+    for failed in failed_launches(tx, scaling)[-1:]:
+        if ready < scaling.sizes.desired and failed.created >= (scaling.resized or scaling.created):
             message = f"Instance {failed.instance_id} was given up. {failed.message}"
             yield Issue("AsgInstanceLaunchFailures", message, (scaling.name,))
 

@@ -72,7 +72,7 @@ class _Draining:
         return Outcome(wait.what, EAGER_POLL_SECONDS if eager else POLL_SECONDS)
 
     async def _advance(self, node: Node, group: Nodegroup, departure: Departure) -> Wait | None:
-        cordoned = departure.cordoned or await self._begin(node, departure)
+        cordoned = departure.cordoned or await self._begin(node, group, departure)
         tx = self._database.read()
         drain = Drain(
             self._database,
@@ -94,8 +94,9 @@ class _Draining:
                 return wait
         return None
 
-    async def _begin(self, node: Node, departure: Departure) -> datetime:
+    async def _begin(self, node: Node, group: Nodegroup, departure: Departure) -> datetime:
         await self._cordon(node)
+        await self._database.transact(lambda tx: _allow_time(tx, group))
         await self._note(departure, cordoned=(cordoned := now()))
         return cordoned
 
@@ -133,6 +134,11 @@ def _has_lasting_node(tx: Transaction, cluster_id: str) -> bool:
     return any(group is None or not group.deleting for group in groups)
 
 
+def _allow_time(tx: Transaction, group: Nodegroup) -> None:
+    for update in updates_in_progress(tx, group):
+        tx.update(update, deadline=max(update.deadline, now() + ROUND_PATIENCE))
+
+
 def _same(tx: Transaction, departure: Departure) -> Departure | None:
     """The instance may have been called back meanwhile."""
     current = tx.get(Departure, departure.id)
@@ -151,6 +157,3 @@ def _conclude(tx: Transaction, node: Node, seen: Departure, wait: Wait | None) -
     _change(tx, node, drain_obstacle=wait.what if wait and wait.blocked else None)
     if wait is None:
         terminate(tx, tx.require(Instance, departure.id))
-        if group := group_of(tx, node):
-            for update in updates_in_progress(tx, group):
-                tx.update(update, deadline=max(update.deadline, now() + ROUND_PATIENCE))

@@ -1,8 +1,6 @@
 """Mirrors each cluster's Node objects into records, and deletes those whose instance is gone."""
 
 import re
-from contextlib import aclosing
-from functools import partial
 from typing import TYPE_CHECKING
 
 from marram.cloud.database import Database
@@ -13,6 +11,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.node_pods import is_ready, place_of
+from marram.kube.mirror import follow
 from marram.kube.objects import KubeError, Object
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -33,13 +32,14 @@ def node_mirror(database: Database, clients: KubeClients) -> Reconciler:
         if not is_serving(database.read(), id):
             return SETTLED
         try:
-            listing = await clients.of(id).get(NODES)
-            await database.transact(lambda tx: _mirror_all(tx, id, listing["items"]))
-            since = listing["metadata"]["resourceVersion"]
-            async with aclosing(clients.of(id).watch(NODES, since)) as changes:
-                async for change, node in changes:
-                    mirror = _forget if change == "DELETED" else _mirror
-                    await database.transact(partial(mirror, cluster_id=id, object=node))
+            await follow(
+                clients.of(id),
+                NODES,
+                lambda listing: database.transact(lambda tx: _mirror_all(tx, id, listing["items"])),
+                lambda node, gone: database.transact(
+                    lambda tx: (_forget if gone else _mirror)(tx, id, node)
+                ),
+            )
         except KubeError:
             return Outcome("its API server, to watch its Nodes", RETRY_SECONDS)
         return Outcome(again_in=0)
@@ -139,6 +139,6 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             ready=ready,
             takes_traffic=takes_traffic,
             kubelet_version=version,
-            group_key=instance.group_key if instance and own else None,
+            group_key=instance.group_key if instance and own and not instance.terminated else None,
         )
     )

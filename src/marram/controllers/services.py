@@ -1,7 +1,6 @@
 """Gives a plain LoadBalancer Service its address, as the cloud provider does on EKS."""
 
 from collections.abc import Callable
-from contextlib import aclosing
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.leftovers import late_adoption
 from marram.kube.events import REPEAT_SECONDS, Events
+from marram.kube.mirror import follow
 from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.wire.errors import AwsError
@@ -45,13 +45,12 @@ async def _follow(database: Database, clients: KubeClients, id: str) -> Outcome:
     if not is_serving(database.read(), id):
         return SETTLED
     try:
-        listing = await clients.of(id).get(SERVICES)
-        await database.transact(lambda tx: _mirror_all(tx, id, listing["items"]))
-        since = listing["metadata"]["resourceVersion"]
-        async with aclosing(clients.of(id).watch(SERVICES, since)) as changes:
-            async for change, object in changes:
-                gone = change == "DELETED"
-                await database.transact(partial(_mirror, cluster_id=id, object=object, gone=gone))
+        await follow(
+            clients.of(id),
+            SERVICES,
+            lambda listing: database.transact(lambda tx: _mirror_all(tx, id, listing["items"])),
+            lambda object, gone: database.transact(lambda tx: _mirror(tx, id, object, gone)),
+        )
     except KubeError:
         return Outcome("its API server, to watch its Services", RETRY_SECONDS)
     return Outcome(again_in=0)

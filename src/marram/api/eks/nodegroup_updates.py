@@ -136,7 +136,7 @@ def update_version(call: Call, request: Shape) -> Shape:
     params = {"Version": changed.version, "ReleaseVersion": changed.release_version}
     if source and request.get("launchTemplate"):
         params |= {"LaunchTemplateName": source.name, "LaunchTemplateVersion": str(source.version)}
-    update = begin_update(tx, group, "VersionUpdate", params, ROUND_PATIENCE)
+    update = begin_update(tx, group, "VersionUpdate", params, JOIN_PATIENCE)
     return {"update": update_shape(tx, update)}
 
 

@@ -33,7 +33,7 @@ SSH_PORT = 22
 JOIN_PATIENCE = timedelta(minutes=5)
 """How long a group may lack nodes before its creation, its update or its health fails."""
 ROUND_PATIENCE = JOIN_PATIENCE + DRAIN_PATIENCE
-"""How long an update that takes nodes away may go on without one of them going."""
+"""What an update has left once a drain begins: for that, and for the next node to join."""
 MAX_UNAVAILABLE = 100
 
 
