@@ -41,7 +41,7 @@ class EtcdSandboxes:
                 await self._run(job, ["save", *server], member_id, {CONFIG: member / "config"}, {})
             else:
                 await self._run(job, ["save-stopped", DATA], None, {}, {DATA: data})
-            self._work(job, COPY).replace(target)
+            await asyncio.to_thread(shutil.move, self._work(job, COPY), target)
             result = json.loads(self._work(job, RESULT).read_text())
             return result["revision"], result["volume_ids"]
         finally:

@@ -1,16 +1,24 @@
 """A cluster is stopped and started, and taken back to a snapshot, with real data and traffic."""
 
 import json
+import os
+import re
+import signal
+import time
 from contextlib import contextmanager
 
 import pytest
 
+from marram.cli.admin import call_admin
 from marram.host.cluster_snapshots import etcd_file
 from marram.kube.objects import manifest
 from tests.support import workloads
+from tests.support.addons import Addons
 from tests.support.cloud import refused
-from tests.support.clusters import is_ready, name_of
-from tests.support.installation import until
+from tests.support.clusters import Cluster, is_ready, name_of, public_network
+from tests.support.ingress import NLB, annotated
+from tests.support.installation import is_alive, run, until
+from tests.support.storage import install_driver
 from tests.support.traffic import fetch
 
 NAMESPACE = "paused"
@@ -81,10 +89,11 @@ class Shop:
         return int(listing["metadata"]["resourceVersion"])
 
 
-def plain_service(name):
+def balanced_service(name):
     spec = {"type": "LoadBalancer", "selector": {"app": "web"}}
     spec["ports"] = [{"port": 80, "targetPort": 8080}]
-    return manifest("v1", "Service", name, NAMESPACE, spec=spec)
+    service = manifest("v1", "Service", name, NAMESPACE, spec=spec)
+    return annotated(service, NLB, {"scheme": "internet-facing"})
 
 
 @contextmanager
@@ -118,13 +127,13 @@ def test_a_cluster_is_stopped_started_and_restored(shop, cluster, marram, ingres
     cluster.apply(
         *workloads.site("web", NAMESPACE, "open"),
         workloads.ingress("web", NAMESPACE),
-        plain_service("plain"),
+        balanced_service("front"),
         manifest("v1", "ConfigMap", "older", NAMESPACE),
         *(workloads.keeper(name, NAMESPACE, NAMESPACE) for name in ("changed", "deleted")),
     )
     shop.keep("changed", "first")
     shop.keep("deleted", "precious")
-    hosts = shop.serving("ingress", "web"), shop.serving("service", "plain")
+    hosts = shop.serving("ingress", "web"), shop.serving("service", "front")
     deleted = shop.volume_of("deleted")
     snapshot = shop.command("snapshot").strip()
     listed = shop.snapshots()[-1]
@@ -135,7 +144,7 @@ def test_a_cluster_is_stopped_started_and_restored(shop, cluster, marram, ingres
     cluster.kubectl(
         "delete", INSIDE, "sts/deleted", "pvc/data-deleted-0", "cm/older", "--wait=false"
     )
-    cluster.apply(manifest("v1", "ConfigMap", "newer", NAMESPACE), plain_service("newer"))
+    cluster.apply(manifest("v1", "ConfigMap", "newer", NAMESPACE), balanced_service("newer"))
     node = cluster.get("node", cluster.get("pod", "changed-0", INSIDE)["spec"]["nodeName"])
     gone, size = node["spec"]["providerID"].rpartition("/")[2], len(cluster.nodes())
     shop.ec2.terminate_instances(InstanceIds=[gone])
@@ -177,7 +186,7 @@ def test_a_cluster_is_stopped_started_and_restored(shop, cluster, marram, ingres
     assert (cluster.describe()["endpoint"], shop.instances()) == (endpoint, instances)
     assert marram.status()["reserved_mib"] == reserved
     assert shop.kept("changed") == "second"
-    assert (shop.serving("ingress", "web"), shop.serving("service", "plain")) == hosts
+    assert (shop.serving("ingress", "web"), shop.serving("service", "front")) == hosts
     assert shop.balancers() == balancers
 
     version = shop.version()
@@ -189,10 +198,87 @@ def test_a_cluster_is_stopped_started_and_restored(shop, cluster, marram, ingres
     assert shop.instances() == instances
     assert (shop.kept("changed"), shop.kept("deleted")) == ("first", "precious")
     assert shop.volume_of("deleted") == deleted
-    assert (shop.serving("ingress", "web"), shop.serving("service", "plain")) == hosts
+    assert (shop.serving("ingress", "web"), shop.serving("service", "front")) == hosts
     until(lambda: newer_host not in shop.balancers())
     assert shop.volumes()[newer_volume] == "available"
     undo = shop.snapshots()[-1]
     assert undo["id"] in restored.stdout and newer_volume in undo["volumes"]
     assert [cluster.group(name)["status"] for name in ("blue", "green")] == ["ACTIVE"] * 2
     shop.ec2.delete_volume(VolumeId=newer_volume)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_a_restore_survives_kills_a_full_disk_and_a_ruined_etcd(new_installation):
+    marram = new_installation()
+    marram.marram("up")
+    cluster = Cluster(marram, "own", public_network(marram.client("ec2"))).wait()
+    cluster.add_group("nodes", 1)
+    install_driver(cluster)
+    shop = Shop(cluster)
+    secret = manifest("v1", "Secret", "password", NAMESPACE, stringData={"key": "in-the-clear"})
+    cluster.apply(manifest("v1", "Namespace", NAMESPACE), workloads.storage_class(NAMESPACE))
+    cluster.apply(secret, *workloads.site("web", NAMESPACE, "open"), balanced_service("plain"))
+    shop.keep("data", "first")
+    host, snapshot = shop.serving("service", "plain"), shop.command("snapshot").strip()
+
+    key = marram.client("kms").create_key()["KeyMetadata"]["Arn"]
+    encryption = [{"resources": ["secrets"], "provider": {"keyArn": key}}]
+    cluster.eks.associate_encryption_config(clusterName="own", encryptionConfig=encryption)
+    until(lambda: cluster.describe()["status"] == "ACTIVE")
+    addons = Addons(cluster.eks, "own", until)
+    addons.add("metrics-server")
+    shop.keep("data", "second")
+    cluster.kubectl("delete", INSIDE, "secret/password", "service/plain")
+
+    def ask(action, **arguments):
+        return call_admin(marram.home, action, cluster="own", region="us-east-1", **arguments)
+
+    pid, killed_in = marram.status()["pid"], set()
+    ask("RestoreCluster", snapshot=snapshot)
+    while (phase := ask("DescribeClusterRestore")["phase"]) not in ("completed", "failed"):
+        if phase not in killed_in:
+            killed_in.add(phase)
+            os.kill(pid, signal.SIGKILL)
+            until(lambda: not is_alive(pid))  # noqa: B023
+            marram.marram("up")
+            pid = marram.status()["pid"]
+        time.sleep(0.02)
+    assert (phase, "preparing" in killed_in) == ("completed", True)
+    assert [each["state"] for each in shop.snapshots()] == ["completed"] * 2
+    assert shop.kept("data") == "first"
+    assert shop.serving("service", "plain") != host
+    assert cluster.get("deployment", "metrics-server", "--namespace=kube-system")
+    assert cluster.get("secret", "password", INSIDE)["data"]
+    (data,) = marram.home.state.glob("sandboxes/member-*/var/etcd")
+    stored = data / "member/snap/db"
+    until(lambda: re.search(rb"/secrets/paused/password.{0,40}k8s:enc:", stored.read_bytes(), re.S))
+
+    shop.keep("data", "third")
+    members, folder = marram.processes("member-"), marram.home.state / "cluster-snapshots"
+    copy = etcd_file(marram.site, snapshot).read_bytes()
+    run("mount", "-t", "tmpfs", "-o", f"size={len(copy) + 65536}", "full", folder)
+    try:
+        etcd_file(marram.site, snapshot).write_bytes(copy)
+        assert "No space left" in shop.command("snapshot", check=False).stderr
+        assert marram.processes("member-") == members
+        assert "No space left" in shop.command("restore", snapshot, "--yes", check=False).stderr
+    finally:
+        run("umount", folder)
+    shop.command("start")
+    assert shop.kept("data") == "third"
+
+    shop.command("stop")
+    assert not marram.processes("elb-")
+    with stored.open("r+b") as file:
+        file.write(bytes(stored.stat().st_size))
+    assert "--no-snapshot" in shop.command("restore", snapshot, "--yes", check=False).stderr
+    shop.command("restore", snapshot, "--yes", "--no-snapshot")
+    assert shop.kept("data") == "first"
+
+    shop.command("stop")
+    shop.command("delete", "--yes")
+    until(lambda: not list(folder.iterdir()) and not shop.balancers())
+    assert [each.name for each in marram.home.state.glob("volumes/*")] == [
+        f"{id}.raw" for id in shop.volumes()
+    ]
