@@ -8,7 +8,7 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.restores import ClusterRestore
 from marram.cloud.eks.snapshots import ClusterSnapshot
 from marram.cloud.eks.stopping import is_stopped
-from marram.controllers import cluster_updates
+from marram.controllers.cluster_updates import encrypt_secrets
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.kube.objects import KubeError
 
@@ -37,7 +37,7 @@ async def mend_objects(
             return "the nodes to start."
         snapshot = tx.require(ClusterSnapshot, restore.snapshot_id)
         if tx.require(Cluster, id).encryption and not snapshot.secrets_encrypted:
-            await cluster_updates.encrypt_secrets(clients.of(id), restore.created)
+            await encrypt_secrets(clients.of(id), restore.created)
     except KubeError as error:
         return f"the cluster's objects to be put right. {error}"
     return None

@@ -115,6 +115,7 @@ def shop(cluster, ebs_driver):
     volumes = set(shop.volumes())
     cluster.apply(manifest("v1", "Namespace", NAMESPACE), workloads.storage_class(NAMESPACE))
     yield shop
+    shop.command("start")
     cluster.kubectl("delete", f"namespace/{NAMESPACE}", f"storageclass/{NAMESPACE}", "--wait=false")
     for each in shop.snapshots():
         shop.command("snapshot delete", each["id"], "--yes")
