@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-import msgspec
 import pytest
 
 from marram.cli import cluster_life as commands
@@ -20,23 +19,9 @@ from marram.daemon.errors import UserError
 from marram.host import volume_files, volumes
 from marram.host.cluster_snapshots import etcd_file
 from marram.host.volume_files import digest_of, volume_file, volumes_folder
-from marram.web.admin import cluster_life as actions
-from marram.web.admin.actions import AdminContext
-from marram.wire.errors import AwsError
 from tests.support.cloud import refused
 from tests.support.fake_etcd import run_etcd
 from tests.support.fake_host import FakeVolumeDriver
-
-ACTIONS = {
-    "StopCluster": (actions.stop, actions.Named),
-    "StartCluster": (actions.start, actions.Named),
-    "DescribeClusterStop": (actions.describe_stop, actions.Named),
-    "CreateClusterSnapshot": (actions.create_snapshot, actions.NewSnapshot),
-    "ListClusterSnapshots": (actions.list_snapshots, actions.Named),
-    "DeleteClusterSnapshot": (actions.delete_snapshot, actions.OneSnapshot),
-    "RestoreCluster": (actions.restore, actions.NewRestore),
-    "DescribeClusterRestore": (actions.describe_restore, actions.Named),
-}
 
 
 class Life:
@@ -49,10 +34,7 @@ class Life:
         site.active_cluster()
 
     def ask(self, action, name="demo", **arguments):
-        cloud, (handler, kind) = self.cloud, ACTIONS[action]
-        context = AdminContext(cloud.database, cloud.blobs, cloud.cache, ())
-        answer = cloud.call(handler(context, kind(name, cloud.region, **arguments)))
-        return msgspec.json.decode(msgspec.json.encode(answer))
+        return self.cloud.admin(action, cluster=name, region=self.cloud.region, **arguments)
 
     def snapshots(self):
         return self.ask("ListClusterSnapshots")
@@ -116,7 +98,7 @@ def test_a_start_needs_room_and_believes_only_kubelets_that_have_spoken_since(si
         site.create_group("more")
 
     site.change(Host, memory_mib=int(reserved) - 1)
-    with pytest.raises(AwsError, match=f"Cannot start .* reserve {reserved:.0f} MiB"):
+    with pytest.raises(UserError, match=f"Cannot start .* reserve {reserved:.0f} MiB"):
         life.ask("StartCluster")
     # The room may also go just after the start was accepted.
     site.change(ClusterStop, phase="starting")
@@ -192,7 +174,7 @@ def test_a_restore_that_cannot_be_done_changes_nothing(site, life, monkeypatch):
     site.cloud.database.listeners.append(lambda c: "cluster-stop/" in c.key and stops.append(c))
 
     def is_refused(cause):
-        with pytest.raises((UserError, AwsError), match=cause):
+        with pytest.raises(UserError, match=cause):
             life.restore(snapshot)
         site.until(lambda: life.phase() == "running" and not site.record(RestoreStatus))
         assert (life.read(volume), life.etcd.data["revision"]) == ("second", 7)
@@ -230,7 +212,7 @@ def test_a_volume_that_another_instance_has_now_is_not_overwritten(site, life):
     )["Instances"][0]["InstanceId"]
     site.until(lambda: site.cloud.records().get(f"machine/{launched}"))
     site.ec2.attach_volume(VolumeId=volume, InstanceId=launched, Device="/dev/sdf")
-    with pytest.raises(AwsError, match=f"{volume} is attached to {launched}, which is not"):
+    with pytest.raises(UserError, match=f"{volume} is attached to {launched}, which is not"):
         life.restore(snapshot)
 
     without = life.take(volumes=False)

@@ -213,7 +213,9 @@ def test_a_cluster_is_stopped_started_and_restored(shop, cluster, marram, ingres
 def test_a_restore_survives_kills_a_full_disk_and_a_ruined_etcd(new_installation):
     marram = new_installation()
     marram.marram("up")
-    cluster = Cluster(marram, "own", public_network(marram.client("ec2"))).wait()
+    cluster = Cluster(
+        marram, "own", public_network(marram.client("ec2")), "--kubernetes-version=1.33"
+    ).wait()
     cluster.add_group("nodes", 1)
     install_driver(cluster)
     shop = Shop(cluster)
@@ -227,6 +229,13 @@ def test_a_restore_survives_kills_a_full_disk_and_a_ruined_etcd(new_installation
     encryption = [{"resources": ["secrets"], "provider": {"keyArn": key}}]
     cluster.eks.associate_encryption_config(clusterName="own", encryptionConfig=encryption)
     until(lambda: cluster.describe()["status"] == "ACTIVE")
+    cluster.eks.update_cluster_version(name="own", version="1.34")
+    until(
+        lambda: (
+            cluster.describe()["version"] == "1.34" and cluster.describe()["status"] == "ACTIVE"
+        ),
+        300,
+    )
     addons = Addons(cluster.eks, "own", until)
     addons.add("metrics-server")
     shop.keep("data", "second")
@@ -246,7 +255,8 @@ def test_a_restore_survives_kills_a_full_disk_and_a_ruined_etcd(new_installation
             pid = marram.status()["pid"]
         time.sleep(0.02)
     assert (phase, "preparing" in killed_in) == ("completed", True)
-    assert [each["state"] for each in shop.snapshots()] == ["completed"] * 2
+    assert [each["state"] for each in shop.snapshots()] == ["completed"] * 3
+    assert "v1.34" in cluster.kubectl("get", "--raw=/version")
     assert shop.kept("data") == "first"
     assert shop.serving("service", "plain") != host
     assert cluster.get("deployment", "metrics-server", "--namespace=kube-system")
