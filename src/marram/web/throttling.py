@@ -19,15 +19,15 @@ class Bucket:
     at: float = field(default_factory=lambda: time.monotonic())
 
     def take(self, rate: float, size: float) -> bool:
-        self.refill(rate, size)
+        self.refill(rate)
         if self.taken + 1 > size:
             return False
         self.taken += 1
         return True
 
-    def refill(self, rate: float, size: float) -> None:
+    def refill(self, rate: float) -> None:
         now = time.monotonic()
-        self.taken = max(0, min(self.taken, size) - (now - self.at) * rate)
+        self.taken = max(0, self.taken - (now - self.at) * rate)
         self.at = now
 
 
@@ -39,7 +39,9 @@ class Throttle:
         """Only for a request whose signature holds, or a stranger could spend an account's."""
         rate = limit_of(tx, REQUEST_RATE, account)
         bucket = self._buckets.setdefault((account, service), Bucket())
-        if not bucket.take(rate, rate * BURST_SECONDS):
+        # Or what was taken under a higher quota would be owed for a long time.
+        bucket.taken = min(bucket.taken, size := rate * BURST_SECONDS)
+        if not bucket.take(rate, size):
             raise AwsError(
                 THROTTLED,
                 f"Rate exceeded: the account {account} may call {service} {rate} times a second. "

@@ -5,6 +5,7 @@ import pytest
 
 from marram.cli import explain as command
 from marram.cloud.ec2.records import Instance, Subnet, Vpc
+from marram.cloud.eks.records import ClusterStatus
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import KINDS, Record
 from marram.daemon.errors import UserError
@@ -113,7 +114,8 @@ def test_the_cause_comes_first_from_the_bottom_of_the_tree(cloud, explain, print
         tx.put(Gadget(id="a", name="top", needs=("gadget/mains",)))
         tx.put(Gadget(id="other", name="other", needs=("gadget/a",), problem="Not a's."))
         tx.put(Gadget(id="old", name="old", owner="gadget/a", state="failed", problem="Over."))
-        tx.put(Gadget(id="b", name="middle", owner="gadget/a"))
+        aspect = tx.put(ClusterStatus(id="a", owner="gadget/a"))
+        tx.put(Gadget(id="b", name="middle", owner=aspect.key))
         tx.put(Gadget(id="c", name="bottom", owner="gadget/b"))
 
     (queue,) = cloud.start([Reconciler("gadgets", Gadget, reconcile)])
@@ -168,7 +170,7 @@ def test_events_come_from_calls_changes_waits_and_errors(cloud, explain, Gadget)
     assert texts(explain("g"))[::39] == ["name: g19 -> g20", "name: g58 -> g59"]
 
 
-def test_events_outlive_the_resource_and_the_service_but_not_into_a_new_holder(cloud, explain):
+def test_events_outlive_the_resource_and_the_service_but_not_its_name(cloud, explain, printed):
     iam = cloud.client("iam")
     arn = new_role(iam, "deploy")["Arn"]
     for _ in range(3):
@@ -186,6 +188,7 @@ def test_events_outlive_the_resource_and_the_service_but_not_into_a_new_holder(c
         f"iam:DeleteRole {by}",
     ]
     assert gone["events"][2]["count"] == 3
+    assert printed("deploy").startswith("role deploy  deleted\n")
 
     def after_a_restart(_):
         with closing(Events(cloud.database, cloud.observer.folder / "events")) as events:

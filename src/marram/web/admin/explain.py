@@ -13,7 +13,7 @@ from marram.cloud.transaction import Transaction
 from marram.web.admin.actions import AdminContext, action
 from marram.web.observing.causes import Cause, causes_of
 from marram.web.observing.events import Event, Events
-from marram.web.observing.naming import arn_of, find_named, name_of, not_found
+from marram.web.observing.naming import arn_of, family_of, find_named, name_of, not_found
 from marram.web.observing.redaction import fields_of
 from marram.web.observing.states import state_of
 
@@ -48,9 +48,8 @@ async def describe_resource(context: AdminContext, asked: Named) -> dict[str, An
 
 
 def _present(tx: Transaction, context: AdminContext, record: Record) -> dict[str, Any]:
-    dependants = tx.dependants(record)
-    aspects = [each for each in dependants if each.id == record.id]
-    others = [each for each in dependants if each.id != record.id]
+    aspects, others = family_of(tx, record)
+    own_keys = {each.key for each in aspects}
     owner = tx.by_key(record.owner) if record.owner else None
     uses = filter(None, map(tx.by_key, dict.fromkeys(record.uses())))
     causes = causes_of(tx, context.queues, record)
@@ -58,11 +57,11 @@ def _present(tx: Transaction, context: AdminContext, record: Record) -> dict[str
         "resource": _brief(tx, record)
         | {"account": record.account, "region": record.region, "created": record.created},
         "waits": [_cause(tx, cause) for cause in causes[:MAX_CAUSES]],
-        "fields": {each.kind: _fields(each) for each in (record, *aspects)},
+        "fields": {each.kind: _fields(each) for each in aspects},
         "owner": owner and _brief(tx, owner),
-        "owns": _related(tx, [each for each in others if each.owner == record.key]),
+        "owns": _related(tx, [each for each in others if each.owner in own_keys]),
         "uses": _related(tx, list(uses)),
-        "used_by": _related(tx, [each for each in others if each.owner != record.key]),
+        "used_by": _related(tx, [each for each in others if each.owner not in own_keys]),
         "events": [],
     }
 

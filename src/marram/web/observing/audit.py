@@ -19,6 +19,8 @@ from marram.web.throttling import Bucket
 STRANGERS = "unauthenticated"
 ALLOWANCE = 1000
 ALLOWED_A_SECOND = 1
+ENTRY_BYTES = 2048
+"""A larger entry counts as several."""
 MAX_ORIGINS = 256
 """In one stream. The rest share one allowance."""
 MAX_TALLIED = 50
@@ -30,6 +32,12 @@ class _Origin:
     allowance: Bucket = field(default_factory=Bucket)
     unwritten: Counter[str] = field(default_factory=Counter)
     first: Entry | None = None
+
+    def count(self, call: ApiCall) -> None:
+        self.first = self.first or entry_of(call)
+        what = f"{call.service}:{call.name} {call.error_code}".strip()
+        has_room = what in self.unwritten or len(self.unwritten) < MAX_TALLIED
+        self.unwritten[what if has_room else "others"] += 1
 
 
 @dataclass
@@ -57,13 +65,18 @@ class AuditLog:
             return None
         account = account_of(call) or STRANGERS
         stream = self._stream(account, "changes" if call.written else "attempts")
-        if not call.written and not self._allows(stream, call):
+        origin = None if call.written else self._origin(stream, call)
+        if origin and not origin.allowance.take(ALLOWED_A_SECOND, ALLOWANCE):
+            origin.count(call)
             self.counts["summarized"] += 1
             self._tidy_soon()
             return None
         entry = entry_of(call)
+        line = msgspec.json.encode(entry)
+        if origin:
+            origin.allowance.taken += len(line) // ENTRY_BYTES
         self.counts["written"] += 1
-        stream.journal.add(msgspec.json.encode(entry))
+        stream.journal.add(line)
         if not stream.journal.flush():
             self._tidy_soon()
         return entry
@@ -91,7 +104,7 @@ class AuditLog:
             self._streams[account, name] = _Stream(journal)
         return self._streams[account, name]
 
-    def _allows(self, stream: _Stream, call: ApiCall) -> bool:
+    def _origin(self, stream: _Stream, call: ApiCall) -> _Origin:
         # A role's sessions are one origin, as anybody who has one can make more.
         name = (call.caller and call.caller.principal_id) or call.request.client
         # A principal's denials do not wait behind its own log events or sessions.
@@ -99,14 +112,7 @@ class AuditLog:
         if name not in stream.origins and len(stream.origins) >= MAX_ORIGINS:
             name = ""
             self._tidy_soon()
-        origin = stream.origins.setdefault(name, _Origin())
-        if origin.allowance.take(ALLOWED_A_SECOND, ALLOWANCE):
-            return True
-        origin.first = origin.first or entry_of(call)
-        what = f"{call.service}:{call.name} {call.error_code}".strip()
-        known = what in origin.unwritten or len(origin.unwritten) < MAX_TALLIED
-        origin.unwritten[what if known else "others"] += 1
-        return False
+        return stream.origins.setdefault(name, _Origin())
 
 
 def _write_notices(stream: _Stream) -> bool:
@@ -120,7 +126,7 @@ def _write_notices(stream: _Stream) -> bool:
             notice = notice_of("CallsSummarized", details, origin.first if name else None)
             journal.add(msgspec.json.encode(notice))
             origin.unwritten, origin.first = Counter(), None
-        origin.allowance.refill(ALLOWED_A_SECOND, ALLOWANCE)
+        origin.allowance.refill(ALLOWED_A_SECOND)
         if not origin.allowance.taken:
             del stream.origins[name]
     return journal.flush()

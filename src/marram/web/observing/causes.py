@@ -10,6 +10,7 @@ from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 from marram.cloud.view import needs
 from marram.reconcile.queue import WorkQueue
+from marram.web.observing.naming import family_of
 from marram.web.observing.states import problems_of, state_of
 
 MAX_VISITS = 5000
@@ -35,18 +36,21 @@ def causes_of(tx: Transaction, queues: Sequence[WorkQueue], root: Record) -> lis
     paths: deque[tuple[tuple[Record, ...], bool]] = deque([((root,), False)])
     while paths:
         path, above = paths.popleft()
-        record, dependants = path[-1], tx.dependants(path[-1])
-        aspects = [record, *(each for each in dependants if each.id == record.id)]
+        record = path[-1]
+        aspects, dependants = family_of(tx, record)
         seen.update(each.key for each in aspects)
         own = [cause for each in aspects for cause in _stated(queues, each, path, above)]
         found += own or ([] if above else _holding(path))
         said = " ".join(cause.text for cause in own)
-        below = [] if above else [d for d in dependants if _matters(tx, record, d, said)]
+        below = [] if above else [d for d in dependants if _matters(tx, aspects, d, said)]
         needed = map(tx.by_key, sorted(needs(record))) if above or record is root else ()
         for next, is_above in [*((d, False) for d in below), *((n, True) for n in needed)]:
             if next and next.key not in seen and len(seen) < MAX_VISITS:
                 seen.add(next.key)
                 paths.append(((*path, next), is_above))
+    # A resource often repeats what its part says.
+    echoes = {(step.key, cause.text) for cause in found for step in cause.path[:-1]}
+    found = [cause for cause in found if (cause.path[-1].key, cause.text) not in echoes]
     return sorted(found, key=lambda cause: (not cause.failing, cause.above, -len(cause.path)))
 
 
@@ -62,11 +66,12 @@ def _stated(
             yield Cause(path, text, queue.name, id in queue.failing, above)
 
 
-def _matters(tx: Transaction, record: Record, dependant: Record, said: str) -> bool:
-    if record.deleting or dependant.id in said:
+def _matters(tx: Transaction, aspects: list[Record], dependant: Record, said: str) -> bool:
+    if aspects[0].deleting or dependant.id in said:
         return True
     # A record names by key what it belongs to, such as its owner or its group.
-    return record.key in msgspec.structs.astuple(dependant) and state_of(tx, dependant) not in OVER
+    values = msgspec.structs.astuple(dependant)
+    return any(each.key in values for each in aspects) and state_of(tx, dependant) not in OVER
 
 
 def _holding(path: tuple[Record, ...]) -> list[Cause]:

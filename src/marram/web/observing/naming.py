@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from marram.api.ec2 import kinds as ec2
 from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
 from marram.cloud.view import needs
 from marram.wire.errors import AwsError, printable, shown
 
@@ -24,6 +25,20 @@ def name_of(record: Record) -> str | None:
 def is_aspect(record: Record) -> bool:
     """Whether it only says more about another record, whose id it has: its status, say."""
     return any(key.partition("/")[2] == record.id for key in needs(record))
+
+
+def family_of(tx: Transaction, record: Record) -> tuple[list[Record], list[Record]]:
+    """The record with its aspects, and whatever else depends on any of them."""
+    aspects, others = {record.key: record}, {}
+    unvisited = [record]
+    while unvisited:
+        for each in tx.dependants(unvisited.pop()):
+            if each.id != record.id:
+                others[each.key] = each
+            elif each.key not in aspects:
+                aspects[each.key] = each
+                unvisited.append(each)
+    return list(aspects.values()), list(others.values())
 
 
 def find_named(records: Sequence[Record], text: str) -> Record | None:

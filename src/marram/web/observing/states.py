@@ -16,7 +16,7 @@ from marram.cloud.elb.health import balancer_state
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 
-PROBLEM_FIELDS = ("problem", "problems", "issues", "fault", "errors", "drain_obstacle", "cause")
+PROBLEM_FIELDS = ("problem", "problems", "issues", "fault", "errors", "drain_obstacle")
 
 
 def _cluster_state(tx: Transaction, cluster: Cluster) -> str:
@@ -31,7 +31,7 @@ def _update_state(tx: Transaction, update: Update) -> str:
 
 
 DERIVED: Mapping[str, Callable[[Transaction, Any], str]] = {
-    "addon": addon_state,
+    "addon": lambda tx, addon: addon_state(tx, addon) if addon.managed else "self-managed",
     "cluster": _cluster_state,
     "instance": instance_state,
     "load-balancer": lambda tx, balancer: balancer_state(tx, balancer)[0],
@@ -41,7 +41,7 @@ DERIVED: Mapping[str, Callable[[Transaction, Any], str]] = {
     "update": _update_state,
     "volume": volume_state,
 }
-"""Only for kinds whose state is not simply their own `state`, or that of their KIND-status."""
+"""Only for kinds whose state is not simply their `state` or `phase`, or their KIND-status's."""
 
 
 def state_of(tx: Transaction, record: Record) -> str | None:
@@ -49,7 +49,7 @@ def state_of(tx: Transaction, record: Record) -> str | None:
         return derive(tx, record)
     if record.deleting:
         return "deleting"
-    state: str | None = getattr(record, "state", None)
+    state: str | None = getattr(record, "state", None) or getattr(record, "phase", None)
     return state or getattr(tx.by_key(f"{record.kind}-status/{record.id}"), "state", None)
 
 
