@@ -48,9 +48,9 @@ def causes_of(tx: Transaction, queues: Sequence[WorkQueue], root: Record) -> lis
             if next and next.key not in seen and len(seen) < MAX_VISITS:
                 seen.add(next.key)
                 paths.append(((*path, next), is_above))
-    # A resource often repeats what its part says.
+    # A resource often reports its part's problem as its own.
     echoes = {(step.key, cause.text) for cause in found for step in cause.path[:-1]}
-    found = [cause for cause in found if (cause.path[-1].key, cause.text) not in echoes]
+    found = [c for c in found if c.reconciler or (c.path[-1].key, c.text) not in echoes]
     return sorted(found, key=lambda cause: (not cause.failing, cause.above, -len(cause.path)))
 
 
