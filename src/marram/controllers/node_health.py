@@ -32,6 +32,7 @@ START_PATIENCE = timedelta(seconds=10)
 MOST_DOUBLINGS = 5
 READY_PATIENCE = timedelta(minutes=1)
 ABSENCE_PATIENCE = 2 * JOIN_PATIENCE
+"""For a node that was never Ready. It may be running its user data, or waiting for a CNI."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ def ailments_of(tx: Transaction, id: str) -> list[Ailment]:
             patience = START_PATIENCE * 2 ** min(failures, MOST_DOUBLINGS)
             ailments.append(Ailment(instance.id, patience, f"It did not start: {machine.problem}"))
         elif instance is idle[-1] and calm and group.repairs:
-            if joined:
+            if joined and nodes[instance.id].has_been_ready:
                 ailments.append(Ailment(instance.id, READY_PATIENCE, "Its Node is not Ready."))
             else:
-                ailments.append(Ailment(instance.id, ABSENCE_PATIENCE, "It has no Node."))
+                ailments.append(Ailment(instance.id, ABSENCE_PATIENCE, "It has no Ready Node."))
     return ailments
 
 

@@ -123,7 +123,13 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
     takes_traffic = EXCLUDING_LABEL not in object["metadata"].get("labels", {})
     version = object.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
     if node := tx.get(Node, node_id(cluster_id, name)):
-        tx.update(node, ready=ready, takes_traffic=takes_traffic, kubelet_version=version)
+        tx.update(
+            node,
+            ready=ready,
+            has_been_ready=node.has_been_ready or ready,
+            takes_traffic=takes_traffic,
+            kubelet_version=version,
+        )
         return
     instance = tx.get(Instance, provider[1])
     # Anyone in a cluster can write a providerID, so it alone may not hold up a group's deletion.
@@ -137,6 +143,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             uid=object["metadata"]["uid"],
             instance_id=provider[1],
             ready=ready,
+            has_been_ready=ready,
             takes_traffic=takes_traffic,
             kubelet_version=version,
             group_key=instance.group_key if instance and own and not instance.terminated else None,

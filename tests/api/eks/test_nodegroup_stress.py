@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from marram.cloud.autoscaling.records import Departure
 from marram.cloud.ec2.records import Instance, Machine, console_blob
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import Node
@@ -242,7 +243,10 @@ def test_nodes_that_stay_not_ready_go_one_at_a_time_and_only_for_a_ready_success
     site.eks.update_nodegroup_config(**names, nodeRepairConfig={"enabled": True})
     successor = site.until(lambda: ever_launched(site)[3:])[0]
     site.until(lambda: site.activities()[0]["StatusCode"] == "Successful")
-    site.until(lambda: site.instances() == [*silent[:2], successor])
+    site.until(lambda: site.instances() == [*silent[:2], successor] and not site.record(Departure))
+    site.register(successor, ready=False)
+    site.until(lambda: site.record(Node, instance_id=successor.id))
+    assert [each.patience for each in ailments(site)] == [node_health.ABSENCE_PATIENCE]
     driver.joins = True
     site.register(successor)
     site.until(lambda: not any(each in silent for each in site.instances()))

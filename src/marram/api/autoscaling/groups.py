@@ -80,10 +80,11 @@ def set_desired_capacity(call: Call, request: Shape) -> Shape:
 )
 def update_group(call: Call, request: Shape) -> Shape:
     group = resizable(call, group_named(call, request[NAME]))
-    minimum = request.get("MinSize", group.sizes.minimum)
-    maximum = request.get("MaxSize", group.sizes.maximum)
+    minimum: int = request.get("MinSize", group.sizes.minimum)
+    maximum: int = request.get("MaxSize", group.sizes.maximum)
     # As on AWS, a desired capacity that is not given moves with the bounds.
-    desired = request.get("DesiredCapacity", max(minimum, min(group.sizes.desired, maximum)))
+    bounded = max(minimum, min(group.sizes.desired, maximum))
+    desired: int = request.get("DesiredCapacity", bounded)
     if not 0 <= minimum <= desired <= maximum <= MAX_NODES:
         raise invalid(
             f"The group {group.name} must have 0 <= MinSize <= DesiredCapacity <= MaxSize <= "

@@ -74,7 +74,7 @@ def read_image(
 
 
 def _age(minor: str) -> int:
-    return list(reversed(RELEASES)).index(minor)
+    return list(RELEASES)[::-1].index(minor)
 
 
 def _check_minor(cluster: Cluster, minor: str, present: str | None) -> None:

@@ -31,6 +31,7 @@ class Node(Record, frozen=True, kw_only=True):
     """Whether Marram may have cordoned it, and must undo that if it is to stay."""
     drain_obstacle: str | None = None
     """What stands in the way of its drain, and will not go by waiting alone."""
+    has_been_ready: bool = False
     kubelet_version: str = ""
     takes_traffic: bool = True
     """From the load balancers of plain Services."""
