@@ -45,12 +45,12 @@ def fetch(
     source: Annotated[str | None, Parameter(name="--from")] = None,
     chart_version: str | None = None,
 ) -> None:
-    """Offer the upstream chart of a built-in add-on, as another version of it.
+    """Offer real Argo CD, or the upstream version of a built-in add-on.
 
     Parameters
     ----------
     name
-        aws-load-balancer-controller or aws-ebs-csi-driver.
+        argocd, aws-load-balancer-controller or aws-ebs-csi-driver.
     source
         A mirror (https:// or oci://), or the chart's .tgz or folder. The default is the chart's own
         repository.
@@ -61,7 +61,7 @@ def fetch(
 
     if name not in UPSTREAM:
         raise UserError(
-            f"Marram knows the upstream charts of {' and '.join(UPSTREAM)}, and not of {name!r}. "
+            f"Marram knows the upstream charts of {', '.join(UPSTREAM)}, and not of {name!r}. "
             "For another chart, use `helm pull` and `marram addon register`."
         )
     settings, upstream = load_settings(), UPSTREAM[name]
@@ -74,7 +74,7 @@ def fetch(
         archive = _local(helm, Path(source))
     else:
         try:
-            archive = helm.pull(source, name, chart_version or upstream.chart_version)
+            archive = helm.pull(source, upstream.chart, chart_version or upstream.chart_version)
         except HelmError as error:
             advice = "With no way to it, name a mirror or a file with --from."
             raise UserError(f"Helm cannot pull {name}: {error}\n{advice}") from None

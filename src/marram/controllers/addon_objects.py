@@ -19,6 +19,7 @@ from marram.controllers.manifests import (
     ebs_csi_driver,
     kube_proxy,
     load_balancer_controller,
+    marram_sync,
     metrics_server,
     pod_identity_agent,
     vpc_cni,
@@ -34,6 +35,7 @@ MANIFESTS: Mapping[str, Callable[[Target], list[Object]]] = {
     "metrics-server": metrics_server.manifests,
     "aws-load-balancer-controller": load_balancer_controller.manifests,
     "aws-ebs-csi-driver": ebs_csi_driver.manifests,
+    "marram-sync": marram_sync.manifests,
 }
 CALLING_AWS = ("aws-load-balancer-controller", "aws-ebs-csi-driver")
 INPUTS_ANNOTATION = "marram.internal/inputs"

@@ -56,7 +56,7 @@ class Offer:
 
 @cache
 def built_in_offers() -> tuple[Offer, ...]:
-    agent, balancer = "eks-pod-identity-agent", "aws-load-balancer-controller"
+    agent, balancer, sync = "eks-pod-identity-agent", "aws-load-balancer-controller", "marram-sync"
     proxies = (
         Offer("kube-proxy", version, "networking", schemas.KUBE_PROXY, "kube-proxy", minors)
         for minor, release in reversed(list(RELEASES.items()))
@@ -79,6 +79,7 @@ def built_in_offers() -> tuple[Offer, ...]:
             addon_schema_ebs.SCHEMA,
             "ebs-csi-controller-sa",
         ),
+        Offer(sync, "v1.0.0-marram.1", "gitops", schemas.SYNC, sync, namespace="argocd"),
     )
 
 

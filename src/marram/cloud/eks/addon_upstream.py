@@ -1,4 +1,4 @@
-"""The upstream charts that can stand in for built-in add-ons, and the values they need here."""
+"""The upstream charts that `marram addon fetch` knows, and the values they need here."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,9 +13,11 @@ SYSTEM_TOLERATIONS = [
 @dataclass(frozen=True)
 class Upstream:
     repository: str
+    chart: str
     chart_version: str
     values: Callable[[str, str, str], dict[str, Any]]
     """Takes the cluster's name, region and VPC."""
+    namespace: str = "kube-system"
 
 
 def _load_balancer_controller(cluster: str, region: str, vpc_id: str) -> dict[str, Any]:
@@ -40,12 +42,19 @@ def _ebs_csi_driver(cluster: str, region: str, vpc_id: str) -> dict[str, Any]:
     }
 
 
+def _argo_cd(cluster: str, region: str, vpc_id: str) -> dict[str, Any]:
+    return {"global": {"tolerations": SYSTEM_TOLERATIONS}}
+
+
+_BALANCER, _EBS = "aws-load-balancer-controller", "aws-ebs-csi-driver"
+
 UPSTREAM: Mapping[str, Upstream] = {
-    "aws-load-balancer-controller": Upstream(
-        "https://aws.github.io/eks-charts", "1.11.0", _load_balancer_controller
+    _BALANCER: Upstream(
+        "https://aws.github.io/eks-charts", _BALANCER, "1.11.0", _load_balancer_controller
     ),
-    "aws-ebs-csi-driver": Upstream(
-        "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", "2.40.0", _ebs_csi_driver
+    _EBS: Upstream(f"https://kubernetes-sigs.github.io/{_EBS}", _EBS, "2.40.0", _ebs_csi_driver),
+    "argocd": Upstream(
+        "https://argoproj.github.io/argo-helm", "argo-cd", "8.2.2", _argo_cd, "argocd"
     ),
 }
-"""By the name that the add-on and its chart share."""
+"""By the add-on's name. One that is also built in is another version of that."""

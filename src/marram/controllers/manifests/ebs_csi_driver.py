@@ -15,6 +15,7 @@ from marram.controllers.manifests.parts import (
     role_binding,
     service_account,
     set_up_pod,
+    started_when,
 )
 from marram.kube.objects import Object, manifest
 
@@ -40,12 +41,6 @@ RULES = {
         (SNAPSHOT_GROUP, "volumesnapshotcontents/status", "patch"),
     ],
     NODE: [("", "nodes", "get"), ("", "persistentvolumes", "list"), ("", "events", "create")],
-}
-STARTED = {
-    "exec": {"command": ["/usr/bin/test", "-e", "/tmp/ready"]},
-    "periodSeconds": 1,
-    "timeoutSeconds": 5,
-    "failureThreshold": 120,
 }
 
 
@@ -158,7 +153,7 @@ def _container(name: str, target: Target, settings: dict[str, str]) -> Object:
     container["env"] += [{"name": key, "value": value} for key, value in settings.items()]
     container["volumeMounts"].append({"name": "tmp", "mountPath": "/tmp"})
     return container | {
-        "startupProbe": STARTED,
+        "startupProbe": started_when("/tmp/ready"),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 

@@ -68,12 +68,22 @@ def direct_api_environment(target: Target) -> list[Object]:
     ]
 
 
-def service_account(name: str) -> Object:
-    return manifest("v1", "ServiceAccount", name, NAMESPACE)
+def started_when(file: str) -> Object:
+    """A startup probe that waits for the program to make this file."""
+    return {
+        "exec": {"command": ["/usr/bin/test", "-e", file]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 120,
+    }
 
 
-def account_subject(name: str) -> Object:
-    return {"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}
+def service_account(name: str, namespace: str = NAMESPACE) -> Object:
+    return manifest("v1", "ServiceAccount", name, namespace)
+
+
+def account_subject(name: str, namespace: str = NAMESPACE) -> Object:
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
 
 
 def role_binding(name: str, cluster_role: str, subject: Object) -> Object:
@@ -81,13 +91,13 @@ def role_binding(name: str, cluster_role: str, subject: Object) -> Object:
     return manifest(f"{RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject])
 
 
-def workload(kind: str, name: str, app: str, target: Target, pod: Object, **spec: Any) -> Object:
+def workload(kind: str, name: str, app: str, target: Target, pod: Object, namespace: str = NAMESPACE, **spec: Any) -> Object:
     """A DaemonSet or a Deployment whose pods run under the service account of the same name."""
     selector = {"k8s-app": app}
     labels = selector | {"app.kubernetes.io/version": target.version}
     template = {"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, **pod}}
     spec |= {"selector": {"matchLabels": selector}, "template": template}
-    return manifest("apps/v1", kind, name, NAMESPACE, labels=labels, spec=spec)
+    return manifest("apps/v1", kind, name, namespace, labels=labels, spec=spec)
 
 
 def node_agent(name: str, target: Target, pod: Object) -> Object:

@@ -25,9 +25,13 @@ class _AccountToken(httpx.Auth):
 
 
 def kube_from_pod() -> KubeClient:
+    return KubeClient(*access_from_pod())
+
+
+def access_from_pod() -> tuple[str, ssl.SSLContext, httpx.Auth]:
     server = f"{os.environ['KUBERNETES_SERVICE_HOST']}:{os.environ['KUBERNETES_SERVICE_PORT']}"
     tls = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
-    return KubeClient(f"https://{server}", tls, _AccountToken())
+    return f"https://{server}", tls, _AccountToken()
 
 
 def run_controller(work: Coroutine[Any, Any, None]) -> None:

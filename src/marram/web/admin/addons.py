@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from marram.cloud.eks.addon_catalogue import (
-    SYSTEM_NAMESPACE,
     Chart,
     built_in_offer,
     check_label,
@@ -36,7 +35,7 @@ class Registration(msgspec.Struct):
     name: str | None = None
     namespace: str | None = None
     upstream: bool = False
-    """Whether it is the upstream chart of the built-in add-on `name`."""
+    """Whether it is the upstream chart that Marram knows by `name`."""
 
 
 class Withdrawal(msgspec.Struct):
@@ -110,7 +109,7 @@ def _examine(helm: Path, request: Registration) -> tuple[Chart, str | None]:
     check_label("add-on's name", name, MAX_NAME_LENGTH)
     version = about.get("version")
     if request.upstream:
-        if name not in UPSTREAM or about.get("name") != name:
+        if name not in UPSTREAM or about.get("name") != UPSTREAM[name].chart:
             raise invalid_parameter(f"The chart {shown(about.get('name'))} is not that of {name}.")
         # As on EKS, the add-on has its program's version, which the chart's only resembles.
         version = about.get("appVersion") or version
@@ -120,7 +119,7 @@ def _examine(helm: Path, request: Registration) -> tuple[Chart, str | None]:
         id=str(uuid.uuid4()),
         name=name,
         version=addon_version(version),
-        namespace=SYSTEM_NAMESPACE if request.upstream else request.namespace or name,
+        namespace=UPSTREAM[name].namespace if request.upstream else request.namespace or name,
         kubernetes=(),
         schema=schema,
         defaults=defaults,

@@ -1,0 +1,1 @@
+"""The pod of the marram-sync add-on."""
