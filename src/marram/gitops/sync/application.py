@@ -54,8 +54,6 @@ def _admit(context: Context, object: Object) -> tuple[Application, Object]:
         app = read_application(object)
     except RenderError as error:
         raise InvalidSpec(str(error)) from None
-    if not app.sources:
-        raise InvalidSpec("It has neither spec.source nor spec.sources.")
     if not app.destination.is_in_cluster:
         named = app.destination.server or app.destination.name or "an empty destination"
         raise InvalidSpec(f"marram-sync syncs only to its own cluster, and not to {named}.")

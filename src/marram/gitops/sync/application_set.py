@@ -1,12 +1,11 @@
 """One pass over an ApplicationSet: its Applications are made, changed and deleted to match it."""
 
-from collections import Counter
-
 from marram.gitops.sync.cluster import is_refusal, several, words_of
 from marram.gitops.sync.context import ELSEWHERE, FINALIZER, Context
 from marram.gitops.sync.definitions import API_VERSION, NAMESPACE
 from marram.gitops.sync.records import dated
-from marram.gitops.sync.tracking import Ref, annotation
+from marram.gitops.data import annotation
+from marram.gitops.sync.tracking import Ref
 from marram.gitops.sync.unsupported import ignored_in_set
 from marram.kube.objects import KubeError, Object, key_of, path_of
 from marram.reconcile.queue import Outcome
@@ -29,9 +28,6 @@ async def keep_set(context: Context, object: Object) -> Outcome:
     if product.error:
         return await _report(context, object, product.error, product.retry_in)
     wanted = [_owned(each, object) for each in product.objects]
-    for name, count in Counter(each["metadata"]["name"] for each in wanted).items():
-        if count > 1 or name in ("", ".", ".."):
-            return await _report(context, object, f"It names {count} applications {name!r}.")
     try:
         fault = await _converge(context, object, wanted)
     except KubeError as error:
@@ -42,7 +38,7 @@ async def keep_set(context: Context, object: Object) -> Outcome:
 
 
 def _owned(application: Object, owner: Object) -> Object:
-    metadata = {"name": ""} | application["metadata"] | {"namespace": NAMESPACE}
+    metadata = dict(application["metadata"])
     reference = {"apiVersion": API_VERSION, "kind": "ApplicationSet", "controller": True}
     reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
     metadata["ownerReferences"] = [reference | {"blockOwnerDeletion": True}]

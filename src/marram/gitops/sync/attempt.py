@@ -15,7 +15,8 @@ from marram.gitops.sync.operation import state_of
 from marram.gitops.sync.placing import without_bookkeeping
 from marram.gitops.sync.records import Record
 from marram.gitops.sync.tasks import ATTEMPT, Request, Task
-from marram.gitops.sync.tracking import Ref, annotation
+from marram.gitops.data import annotation
+from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import KubeError, Object, path_of
 
 TTL = "ttlSecondsAfterFinished"
@@ -177,6 +178,8 @@ class Attempt:
             return await cluster.put(wanted)
         if respects:
             wanted = without_bookkeeping(await with_ignored_fields(request.app, wanted, live))
+            # Or a value that was changed just now would be put back.
+            wanted["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
         # Making one of these anew would delete all that is in it.
         forces = forces and not (task.ref.is_definition or task.ref.kind == "Namespace")
         if not (replaces and forces):
@@ -186,7 +189,7 @@ class Attempt:
                 if not (forces and error.status == 422 and "immutable" in str(error)):
                     raise
         await cluster.discard(live)
-        return await cluster.put(wanted)
+        return await cluster.put(without_bookkeeping(wanted))
 
     async def _finish(self) -> Ended:
         # Written first, or a hook that is deleted here would seem to have vanished.

@@ -128,7 +128,7 @@ def unserved(object: Object) -> str:
 
 def is_refusal(error: KubeError) -> bool:
     """Whether the API server said no, rather than nothing or `later`."""
-    return error.status not in (None, 401, 429, 503, 504)
+    return error.status not in (None, 401, 409, 429, 503, 504)
 
 
 def words_of(error: KubeError) -> str:

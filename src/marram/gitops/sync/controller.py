@@ -20,7 +20,7 @@ from marram.gitops.sync.operation import seconds_in
 from marram.gitops.sync.placing import without_bookkeeping
 from marram.gitops.sync.records import Record
 from marram.gitops.sync.sources import CONFIG_MAPS, REPOSITORY_SECRETS, Sources
-from marram.gitops.sync.tracking import annotation
+from marram.gitops.data import annotation
 from marram.gitops.sync.unsupported import POLL_SETTING
 from marram.gitops.sync.watches import Watches
 from marram.kube.events import Events

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from marram.gitops.sync.tracking import annotation
+from marram.gitops.data import annotation
 from marram.kube.objects import Object
 
 TOOK_OVER = "marram.internal/took-over"

@@ -7,7 +7,8 @@ from marram.gitops.sync.cluster import is_refusal, several, words_of
 from marram.gitops.sync.context import FINALIZER, Context
 from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.sync.records import Record
-from marram.gitops.sync.tracking import Ref, annotation, owner_of
+from marram.gitops.data import annotation
+from marram.gitops.sync.tracking import Ref, owner_of
 from marram.kube.finalizers import is_deleting
 from marram.kube.objects import KubeError, Object, path_of
 from marram.reconcile.queue import SETTLED, Outcome

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from marram.gitops.sync.cluster import Cluster
-from marram.gitops.sync.tracking import annotation
+from marram.gitops.data import annotation
 from marram.kube.objects import Object, path_of
 
 REFRESH = "argocd.argoproj.io/refresh"

@@ -25,6 +25,7 @@ REPOSITORY_SECRETS = f"{checkouts.SECRETS}?labelSelector=argocd.argoproj.io/secr
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 FIRST_RETRY_SECONDS = 2.0
 LAST_RETRY_SECONDS = 60.0
+UNUSED_SECONDS = 3600
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ class Sources:
             ]
             return Product(made.objects, revisions, list(made.source_types), list(made.unverified))
 
-        return await self._product(key, (app.sources, app.destination), work, refresh)
+        return await self._product(key, (app.sources, app.destination, app.project), work, refresh)
 
     async def generate(self, key: str, application_set: Object, *, refresh: bool) -> Product:
         def work() -> Product:
@@ -154,7 +155,7 @@ class Sources:
             await asyncio.to_thread(self._tidy, set(folders.values()))
 
     def _tidy(self, kept: set[Path]) -> None:
-        self._renderer.trim()
+        self._renderer.trim(UNUSED_SECONDS)
         for mark in self._folder.glob("*.whole"):
             if mark.with_suffix("") not in kept:
                 mark.unlink()

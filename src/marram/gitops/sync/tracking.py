@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from marram.gitops.data import annotation
 from marram.kube.objects import Object
 
 TRACKING = "argocd.argoproj.io/tracking-id"
@@ -40,10 +41,6 @@ class Ref:
 
 
 _FIELDS = ("group", "kind", "namespace", "name", "version")
-
-
-def annotation(object: Object, name: str) -> str:
-    return str((object["metadata"].get("annotations") or {}).get(name) or "")
 
 
 def annotated(object: Object, annotations: dict[str, str]) -> Object:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from marram.gitops.hooks import phases
 from marram.gitops.sync.comparison import COMPARE_OPTIONS
 from marram.gitops.sync.operation import Target, seconds_in
-from marram.gitops.sync.tracking import Ref, annotation
+from marram.gitops.data import annotation
+from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import Object
 
 POLL_SETTING = "timeout.reconciliation"

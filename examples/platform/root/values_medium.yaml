@@ -1,0 +1,5 @@
+size: medium
+replicas: 2
+storage: 2Gi
+components:
+  messages: 1

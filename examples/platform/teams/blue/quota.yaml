@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: team
+spec:
+  hard: {pods: "20"}

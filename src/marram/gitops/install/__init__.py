@@ -1,0 +1,1 @@
+"""Puts a tree's root into a cluster, and follows the tree as it comes up."""
