@@ -91,7 +91,15 @@ def role_binding(name: str, cluster_role: str, subject: Object) -> Object:
     return manifest(f"{RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject])
 
 
-def workload(kind: str, name: str, app: str, target: Target, pod: Object, namespace: str = NAMESPACE, **spec: Any) -> Object:
+def workload(
+    kind: str,
+    name: str,
+    app: str,
+    target: Target,
+    pod: Object,
+    namespace: str = NAMESPACE,
+    **spec: Any,
+) -> Object:
     """A DaemonSet or a Deployment whose pods run under the service account of the same name."""
     selector = {"k8s-app": app}
     labels = selector | {"app.kubernetes.io/version": target.version}

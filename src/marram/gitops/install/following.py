@@ -18,7 +18,7 @@ WARNINGS = "/api/v1/events?fieldSelector=type=Warning"
 async def follow(
     cluster: Cluster, root: Object, seconds: float, show: Callable[[Node], None]
 ) -> Node:
-    """A status counts only if it answers a request to refresh that was made for its present spec."""
+    """A status counts only once it answers a refresh that was asked of its present spec."""
     deadline = time.monotonic() + seconds
     asked: dict[Ref, Object] = {}
     doubted = False
@@ -57,7 +57,9 @@ async def _ask(cluster: Cluster, node: Node, root: Object, asked: dict[Ref, Obje
     """Also syncs what no policy would: a root that is not automated, and what failed before."""
     object, ref = node.object, Ref.of(node.object)
     is_set = ref.kind == "ApplicationSet"
-    changes: Object = {"metadata": {"annotations": {REFRESH[ref.kind]: "true" if is_set else "normal"}}}
+    changes: Object = {
+        "metadata": {"annotations": {REFRESH[ref.kind]: "true" if is_set else "normal"}}
+    }
     wanted = has_failed(object) if is_automated(object) else ref == Ref.of(root)
     if wanted and ref not in asked and not object.get("operation"):
         policy = object["spec"].get("syncPolicy") or {}

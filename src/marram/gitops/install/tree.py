@@ -92,7 +92,9 @@ def _verdict(object: Object, warnings: list[Object]) -> tuple[State, str]:
     if has_failed(object):
         return "failed", f"Its last sync failed: {operation.get('message')}"
     if text_at(status, "sync", "status") != "Synced":
-        return _out_of_sync(object, [each for each in resources if each.get("status") == "OutOfSync"])
+        return _out_of_sync(
+            object, [each for each in resources if each.get("status") == "OutOfSync"]
+        )
     ailing = [r for r in resources if text_at(r, "health", "status") not in _SOUND]
     if ailing:
         word, message = (text_at(ailing[0], "health", key) for key in ("status", "message"))

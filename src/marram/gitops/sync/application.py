@@ -73,7 +73,10 @@ async def _keep(
     project: Object,
     product: Product,
 ) -> Outcome:
-    target, idle = Target(record.object["spec"], product.revisions), not operation.is_running(record)
+    target, idle = (
+        Target(record.object["spec"], product.revisions),
+        not operation.is_running(record),
+    )
     objects = await place(context.cluster, app, product.objects)
     resources = [
         each

@@ -1,10 +1,10 @@
 """One pass over an ApplicationSet: its Applications are made, changed and deleted to match it."""
 
+from marram.gitops.data import annotation
 from marram.gitops.sync.cluster import is_refusal, several, words_of
 from marram.gitops.sync.context import ELSEWHERE, FINALIZER, Context
 from marram.gitops.sync.definitions import API_VERSION, NAMESPACE
 from marram.gitops.sync.records import dated
-from marram.gitops.data import annotation
 from marram.gitops.sync.tracking import Ref
 from marram.gitops.sync.unsupported import ignored_in_set
 from marram.kube.objects import KubeError, Object, key_of, path_of

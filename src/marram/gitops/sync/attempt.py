@@ -7,6 +7,7 @@ A task that was started and not yet written there is safe to start again.
 from dataclasses import dataclass
 from itertools import groupby
 
+from marram.gitops.data import annotation
 from marram.gitops.hooks import delete_policies
 from marram.gitops.sync.cluster import Cluster, is_refusal, several, words_of
 from marram.gitops.sync.differences import with_ignored_fields
@@ -15,7 +16,6 @@ from marram.gitops.sync.operation import state_of
 from marram.gitops.sync.placing import without_bookkeeping
 from marram.gitops.sync.records import Record
 from marram.gitops.sync.tasks import ATTEMPT, Request, Task
-from marram.gitops.data import annotation
 from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import KubeError, Object, path_of
 
@@ -87,7 +87,9 @@ class Attempt:
         if result["status"] == "Pruned":
             held = live and "deletionTimestamp" in live["metadata"]
             by = ", ".join(live["metadata"].get("finalizers", ())) if live else ""
-            _settle(result, Health("Progressing", f"It is being deleted. {by}") if held else HEALTHY)
+            _settle(
+                result, Health("Progressing", f"It is being deleted. {by}") if held else HEALTHY
+            )
         elif "hookType" in result:
             task = self._tasks.get(_key(result))
             if live and task and _is_started(task, live):

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from marram.gitops.applications import Application
+from marram.gitops.data import annotation
 from marram.gitops.hooks import has_option, is_hook, wave
 from marram.gitops.sync.cluster import Cluster, several, words_of
 from marram.gitops.sync.differences import with_ignored_fields
 from marram.gitops.sync.health import MISSING, Health, health_of, worst
 from marram.gitops.sync.placing import without_bookkeeping
-from marram.gitops.data import annotation
 from marram.gitops.sync.tracking import Ref, owner_of
 from marram.gitops.sync.watches import Watches
 from marram.kube.objects import KubeError, Object

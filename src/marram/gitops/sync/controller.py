@@ -7,6 +7,7 @@ from pathlib import Path
 
 import structlog
 
+from marram.gitops.data import annotation
 from marram.gitops.rendering import Renderer
 from marram.gitops.sync import checkouts, counterpart, definitions
 from marram.gitops.sync.application import keep_application
@@ -20,7 +21,6 @@ from marram.gitops.sync.operation import seconds_in
 from marram.gitops.sync.placing import without_bookkeeping
 from marram.gitops.sync.records import Record
 from marram.gitops.sync.sources import CONFIG_MAPS, REPOSITORY_SECRETS, Sources
-from marram.gitops.data import annotation
 from marram.gitops.sync.unsupported import POLL_SETTING
 from marram.gitops.sync.watches import Watches
 from marram.kube.events import Events
@@ -58,7 +58,9 @@ class Controller:
             config_maps=self._mirror(CONFIG_MAPS, self._config_map_changed),
         )
         self._all_sets = self._mirror(definitions.APPLICATION_SETS, self._set_changed)
-        self._theirs = [self._mirror(each, self._theirs_changed) for each in counterpart.CONTROLLERS]
+        self._theirs = [
+            self._mirror(each, self._theirs_changed) for each in counterpart.CONTROLLERS
+        ]
         for collection in (REPOSITORY_SECRETS, checkouts.COPIES):
             self._mirror(collection, lambda *_: self._chores.wake("poll"))
 
@@ -92,7 +94,9 @@ class Controller:
 
     async def _current(self, mirror: Mirror, key: str) -> Object | None:
         """A watch may not yet show what the last pass wrote."""
-        return await self._cluster.get(path_of(mirror.objects[key])) if key in mirror.objects else None
+        return (
+            await self._cluster.get(path_of(mirror.objects[key])) if key in mirror.objects else None
+        )
 
     async def _keep_application(self, key: str) -> Outcome:
         context = self._context

@@ -1,5 +1,6 @@
 """An application with Argo CD's finalizer takes its objects with it, last wave first."""
 
+from marram.gitops.data import annotation
 from marram.gitops.hooks import has_option, is_hook, wave
 from marram.gitops.sync.application import known_refs
 from marram.gitops.sync.attempt import is_unfinished
@@ -7,7 +8,6 @@ from marram.gitops.sync.cluster import is_refusal, several, words_of
 from marram.gitops.sync.context import FINALIZER, Context
 from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.sync.records import Record
-from marram.gitops.data import annotation
 from marram.gitops.sync.tracking import Ref, owner_of
 from marram.kube.finalizers import is_deleting
 from marram.kube.objects import KubeError, Object, path_of

@@ -152,7 +152,10 @@ def seconds_until_retry(record: Record) -> float:
 
 def fail_attempt(record: Record, message: str) -> None:
     state = state_of(record)
-    count, limit = state.get("retryCount", 0), (state["operation"].get("retry") or {}).get("limit", 0)
+    count, limit = (
+        state.get("retryCount", 0),
+        (state["operation"].get("retry") or {}).get("limit", 0),
+    )
     if 0 <= limit <= count:
         erred = any(each["hookPhase"] == "Error" for each in state["syncResult"]["resources"])
         retried = f" It was retried {count} times." if count else ""

@@ -17,7 +17,7 @@ async def place(cluster: Cluster, app: Application, rendered: list[Object]) -> l
     if not all(cluster.serves(Ref.of(each)) for each in objects):
         await cluster.discover()
     own = own_kinds(objects)
-    placed: dict[object, Object] = {}
+    placed: dict[Ref | int, Object] = {}
     for index, each in enumerate(objects):
         ref, metadata = Ref.of(each), each["metadata"]
         kind = cluster.kind_of(ref)

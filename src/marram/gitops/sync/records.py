@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from marram.gitops.sync.cluster import Cluster
 from marram.gitops.data import annotation
+from marram.gitops.sync.cluster import Cluster
 from marram.kube.objects import Object, path_of
 
 REFRESH = "argocd.argoproj.io/refresh"
@@ -47,7 +47,9 @@ class Record:
 
 def dated(conditions: list[Object], before: list[Object] | None) -> list[Object]:
     """One that has not changed keeps its time."""
-    times = {(each["type"], each["message"]): each.get("lastTransitionTime") for each in before or ()}
+    times = {
+        (each["type"], each["message"]): each.get("lastTransitionTime") for each in before or ()
+    }
     result = []
     for each in conditions:
         message = each["message"][:MOST_MESSAGE_CHARACTERS]

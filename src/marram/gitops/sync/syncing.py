@@ -72,7 +72,9 @@ class Sync:
             if refusal := refusal_of(self.project, self.app, object, bool(ref.namespace)):
                 yield refusal
             expected = request.has("SkipDryRunOnMissingResource=true", object)
-            if not (self.context.cluster.serves(ref) or expected or (ref.group, ref.kind) in defined):
+            if not (
+                self.context.cluster.serves(ref) or expected or (ref.group, ref.kind) in defined
+            ):
                 yield unserved(object)
         if request.has("FailOnSharedResource=true"):
             for each in self.resources:

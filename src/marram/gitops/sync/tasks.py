@@ -97,7 +97,9 @@ def _prunes(request: Request, resources: list[Resource]) -> list[Task]:
     waves = sorted({wave(each) for each in extras})
     swapped = dict(zip(waves, reversed(waves), strict=True))
     return [
-        Task("Sync", swapped[wave(each)] + LAST * request.has("PruneLast=true", each), "prune", each)
+        Task(
+            "Sync", swapped[wave(each)] + LAST * request.has("PruneLast=true", each), "prune", each
+        )
         for each in extras
         if request.sync.get("prune")
     ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from marram.gitops.data import annotation
 from marram.gitops.hooks import phases
 from marram.gitops.sync.comparison import COMPARE_OPTIONS
 from marram.gitops.sync.operation import Target, seconds_in
-from marram.gitops.data import annotation
 from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import Object
 
@@ -56,7 +56,9 @@ def ignored_in_application(application: Object, objects: list[Object]) -> Iterat
     for name in ("duration", "maxDuration"):
         if backoff.get(name) and seconds_in(backoff[name]) is None:
             yield _sentence(f"the retry {name} {backoff[name]!r}, which is not like 5s or 1m30s")
-    if any("notifications.argoproj.io/" in n for n in application["metadata"].get("annotations", ())):
+    if any(
+        "notifications.argoproj.io/" in n for n in application["metadata"].get("annotations", ())
+    ):
         yield _sentence("notifications")
     for object in objects:
         options = _words(object, "argocd.argoproj.io/sync-options") - _OPTIONS
