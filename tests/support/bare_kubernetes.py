@@ -105,7 +105,7 @@ def bare_kubernetes(folder):
         *["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"],
         *["--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.99.0.0/24"],
         *[f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"],
-        *["--service-account-issuer=test", f"--service-account-key-file={key}"],
+        *["--service-account-issuer=test", f"--service-account-key-file={certificate}"],
         *[f"--service-account-signing-key-file={key}", "--enable-priority-and-fairness=false"],
     ]
     collector = [
@@ -115,8 +115,9 @@ def bare_kubernetes(folder):
     ]
     with ExitStack() as stack:
         stack.enter_context(running(*etcd, log=folder / "etcd.log"))
-        stack.enter_context(running(*server, log=folder / "server.log"))
-        until(api.is_ready)
+        process = stack.enter_context(running(*server, log=folder / "server.log"))
+        until(lambda: api.is_ready() or process.poll() is not None)
+        assert process.poll() is None, (folder / "server.log").read_text()
         api.start_collector = lambda: stack.enter_context(
             running(*collector, log=folder / "gc.log")
         )
