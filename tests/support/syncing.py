@@ -24,7 +24,7 @@ FINALIZER = "resources-finalizer.argocd.argoproj.io"
 HERE = "https://kubernetes.default.svc"
 
 
-def soon(condition, seconds=int(__import__("os").environ.get("SOON",120))):
+def soon(condition, seconds=int(__import__("os").environ.get("SOON", 120))):
     """Like `until`, for a look that costs next to nothing."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -96,7 +96,9 @@ class App:
     def create(self, *options, automated=None, retry=None, **spec):
         policy = {"syncOptions": ["CreateNamespace=true", *options], "retry": retry or {"limit": 0}}
         if automated is not False:
-            policy["automated"] = {"prune": True, "selfHeal": True} if automated is None else automated
+            policy["automated"] = (
+                {"prune": True, "selfHeal": True} if automated is None else automated
+            )
         self.object["metadata"]["finalizers"] = [FINALIZER]
         self.object["spec"] = {
             "project": "default",

@@ -190,6 +190,7 @@ def test_the_controllers_act_as_their_pod_identity_or_their_node(marram, bare, a
     iam.put_role_policy(RoleName=role["RoleName"], PolicyName="own", PolicyDocument=BALANCER_POLICY)
     identity = {"serviceAccount": balancers, "roleArn": role["Arn"]}
     addons.create(balancers, podIdentityAssociations=[identity])
+    addons.create("marram-sync")
     addons.add("aws-ebs-csi-driver")
     addons.when("ACTIVE", balancers)
     subnets = bare.network.subnets
@@ -230,6 +231,7 @@ def test_every_addon_runs_and_metrics_drive_top_and_an_autoscaler(bare, addons):
     offered = [each["addonName"] for each in bare.eks.describe_addon_versions()["addons"]]
     until(lambda: not any(addons.describe(name)["addon"]["health"]["issues"] for name in offered))
     until(lambda: bare.get("deployment/load")["spec"]["replicas"] == 2)
+    assert bare.get("appproject/default", "--namespace=argocd")["spec"]["sourceRepos"] == ["*"]
     assert "ip-10-77-" in bare.kubectl("top", "nodes")
     rows = bare.kubectl("top", "pods", "--all-namespaces", "--selector=app=load", "--no-headers")
     assert {row.split()[1].partition("-")[0] for row in rows.splitlines()} == {"load"}

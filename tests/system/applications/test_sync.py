@@ -12,7 +12,15 @@ from marram.kube.contexts import access_to
 from marram.kube.objects import manifest
 from tests.support.bare_kubernetes import bare_kubernetes
 from tests.support.syncing import (
-    ARGO, HERE, App, RunningController, config, deployment, job, noted, soon,
+    ARGO,
+    HERE,
+    App,
+    RunningController,
+    config,
+    deployment,
+    job,
+    noted,
+    soon,
 )
 
 
@@ -165,7 +173,9 @@ def test_drift_is_healed_without_hooks_and_ignored_fields_are_left(app):
         {"kind": "ConfigMap", "name": "theirs", "managedFieldsManagers": ["by-hand"]},
     ]
     rest = hook, config("ours"), config("theirs")
-    app.commit(web, secret, *rest).create("RespectIgnoreDifferences=true", ignoreDifferences=ignored)
+    app.commit(web, secret, *rest).create(
+        "RespectIgnoreDifferences=true", ignoreDifferences=ignored
+    )
     app.synced()
     ran, edited = uid(app.live(hook)), app.live(web)["spec"] | {"replicas": 7}
     edited["template"]["spec"]["containers"][0]["image"] = "other"
@@ -214,7 +224,9 @@ def test_pruning_and_deleting_go_last_wave_first_and_spare_what_is_kept(app, new
     def release(object):
         app.api.patch(app.placed(object), {"metadata": {"finalizers": None}})
 
-    kept = config("kept", sync_options="Prune=false,Delete=false", compare_options="IgnoreExtraneous")
+    kept = config(
+        "kept", sync_options="Prune=false,Delete=false", compare_options="IgnoreExtraneous"
+    )
     rest = config("c"), held("d", 1)
     app.commit(config("a"), held("b", 1), kept, *rest).create("PrunePropagationPolicy=background")
     app.synced()

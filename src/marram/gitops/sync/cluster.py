@@ -1,7 +1,7 @@
 """A client for objects of any kind, which finds their paths by discovery."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from marram.kube.objects import KubeError, Object, group_path, manifest, path_of
 
 FIELD_MANAGER = "argocd-controller"
 """Argo CD's own, so that it can take over with no field left behind."""
-AT_ONCE = 8
+AT_ONCE = 4
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
@@ -36,12 +36,23 @@ class Cluster(KubeClient):
     def __init__(self, *access: Any) -> None:
         super().__init__(*access)
         self._kinds: dict[tuple[str, str], dict[str, Kind]] = {}
+        # In one pool, open watches would crowd out every connection that is kept for requests.
+        self._watcher = KubeClient(*access)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._watcher.close()
+
+    def watch(self, path: str, since: str) -> AsyncGenerator[tuple[str, Object], None]:
+        return self._watcher.watch(path, since)
 
     async def discover(self) -> None:
         kinds: dict[tuple[str, str], dict[str, Kind]] = {}
         for path in ("/api", "/apis"):
             answer = await self._send("GET", path, headers={"accept": _DISCOVERY})
-            for group in msgspec.json.decode(answer)["items"]:
+            if (groups := msgspec.json.decode(answer).get("items")) is None:
+                raise KubeError("The cluster's Kubernetes is older than 1.30.", 406)
+            for group in groups:
                 name = group["metadata"].get("name", "")
                 for version in group["versions"]:
                     api_version = f"{name}/{version['version']}".lstrip("/")

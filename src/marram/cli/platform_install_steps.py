@@ -1,0 +1,154 @@
+"""The steps of `marram platform install`."""
+
+import asyncio
+import json
+import logging
+import ssl
+import sys
+from base64 import b64decode
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from marram.cli import platform_install_view as view
+from marram.cli.aws import Aws, connected
+from marram.cli.parts import addons, eks
+from marram.cli.parts.waiting import Description
+from marram.cli.platform_options import open_renderer
+from marram.cli.terminal import Progress, print_json
+from marram.daemon.errors import UserError
+from marram.daemon.home import Connection
+from marram.daemon.settings import load_home
+from marram.gitops import reports
+from marram.gitops.check import check
+from marram.gitops.install import installing
+from marram.gitops.install.checkout import pack_checkout
+from marram.gitops.install.following import follow
+from marram.gitops.install.root_application import root_application
+from marram.gitops.install.tree import Node
+from marram.gitops.platform import Platform
+from marram.gitops.rendering import Renderer
+from marram.gitops.root import bootstrap_source, render_root
+from marram.gitops.sync import checkouts
+from marram.gitops.sync.cluster import Cluster
+from marram.gitops.sync.definitions import ADDON, NAMESPACE
+from marram.kube.contexts import Access, BearerToken, access_to
+from marram.wire.eks_token import make_token
+from marram.wire.sigv4 import Credentials
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """Of a Marram cluster, or of a context in `kubeconfig`."""
+    kubeconfig: Path | None
+    from_remote: bool
+    seconds: int
+    as_json: bool
+
+
+@dataclass(frozen=True)
+class _OwnCluster:
+    aws: Aws
+    description: Description
+
+    def access(self, connection: Connection) -> Access:
+        found, keys = self.description, (connection.access_key_id, connection.secret_access_key)
+        authority = b64decode(found["certificateAuthority"]["data"]).decode()
+        token = partial(make_token, Credentials(*keys), found["name"], self.aws.region)
+        return found["endpoint"], ssl.create_default_context(cadata=authority), BearerToken(token)
+
+    def give(self, names: tuple[str, ...], progress: Progress) -> None:
+        if names:
+            progress.step(f"Making sure of {', '.join(names)}")
+            addons.check_offered(self.aws, names, self.description["version"])
+            addons.make_addons(self.aws, self.description, names, progress)
+
+
+def run_install(platform: Platform, request: Request) -> bool:
+    """Whether the tree came up."""
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    with open_renderer(platform) as renderer:
+        findings, tree = check(platform, renderer, installing=True), None
+        if not request.as_json:
+            print(reports.as_text(findings), flush=True)
+        if not any(each.stops for each in findings):
+            tree = _install(platform, renderer, request)
+    if request.as_json:
+        print_json(json.loads(reports.as_json(findings)) | {"tree": tree and view.as_json(tree)})
+    elif tree:
+        print("", *(line for _, line in view.lines_of(tree)), sep="\n", flush=True)
+    if tree is None:
+        print("marram: The check found errors, so nothing was installed.", file=sys.stderr)
+    elif left := [node.name for _, node in tree.walk() if node.state != "up"]:
+        print(f"marram: These are not up: {', '.join(left)}.", file=sys.stderr)
+    return tree is not None and not left
+
+
+def _install(platform: Platform, renderer: Renderer, request: Request) -> Node:
+    if request.kubeconfig:
+        access = access_to(request.kubeconfig, request.name)
+        return asyncio.run(_bring_up(platform, renderer, request, Cluster(*access), None))
+    with connected(home := load_home()) as aws:
+        found = eks.find_cluster(aws, request.name)
+        if found is None or found["status"] not in ("ACTIVE", "UPDATING"):
+            state = f"is {found['status']}" if found else "does not exist"
+            raise UserError(f"The cluster {request.name} {state}. See `marram cluster list`.")
+        own = _OwnCluster(aws, found)
+        cluster = Cluster(*own.access(home.connection()))
+        return asyncio.run(_bring_up(platform, renderer, request, cluster, own))
+
+
+async def _bring_up(
+    platform: Platform,
+    renderer: Renderer,
+    request: Request,
+    cluster: Cluster,
+    own: _OwnCluster | None,
+) -> Node:
+    first = render_root(platform, renderer)
+    urls = [*first.repositories, platform.path.as_uri()]
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(aclosing(cluster))
+        await cluster.discover()
+        with Progress() as progress:
+            if own:
+                own.give(platform.addons, progress)
+            theirs = await installing.argo_cd_namespace(cluster)
+            if own and not theirs:
+                own.give((ADDON,), progress)
+            is_served = bool(theirs or await installing.has_sync_addon(cluster))
+            if not is_served:
+                await installing.define_kinds(cluster)
+            await cluster.discover()
+
+            source = bootstrap_source(platform)
+            root = root_application(first.application, source, urls[0], theirs or NAMESPACE)
+            name = root["metadata"]["name"]
+            if (theirs or request.from_remote) and not first.repositories:
+                raise UserError(f"{platform.path} has no remote. Name one with --repository.")
+            if theirs or request.from_remote:
+                await checkouts.remove(cluster, name)
+            else:
+                progress.step("Copying the checkout into the cluster")
+                packed = pack_checkout(platform.path)
+                await checkouts.store(cluster, name, urls, packed.commit, packed.content)
+
+            progress.step(f"Applying the root, {name}")
+            await installing.apply_root(cluster, root, first.objects)
+            if theirs:
+                progress.note(f"Argo CD runs here. It fetches {urls[0]}, and not this checkout.")
+            elif not is_served:
+                progress.note(
+                    "No controller runs here, so the tree is synced only until this ends."
+                )
+                stack.push_async_callback(checkouts.remove, cluster, name)
+                await stack.enter_async_context(installing.own_controller(cluster, renderer))
+        with view.showing() as show:
+            return await follow(cluster, root, request.seconds, show)
