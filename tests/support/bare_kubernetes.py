@@ -50,6 +50,15 @@ class Api:
     def delete(self, object):
         self.http.delete(f"{path_of(object)}?propagationPolicy=Background").raise_for_status()
 
+    def forget(self, collection):
+        """Deletes all in it at once, whatever their finalizers."""
+        while items := self.http.get(collection).json()["items"]:
+            for each in items:
+                self.http.delete(path_of(each))
+                headers = {"content-type": "application/merge-patch+json"}
+                changes = '{"metadata": {"finalizers": null}}'
+                self.http.patch(path_of(each), content=changes, headers=headers)
+
     def _patch(self, path, body, form):
         headers = {"content-type": f"application/{form}"}
         answer = self.http.patch(path, content=json.dumps(body), headers=headers)

@@ -1,10 +1,14 @@
 """marram-sync's controller in the test's process, and applications in git repositories for it."""
 
 import asyncio
+import base64
 import json
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 from marram.gitops.data import at, list_at
 from marram.gitops.programs import Tools
@@ -24,7 +28,7 @@ FINALIZER = "resources-finalizer.argocd.argoproj.io"
 HERE = "https://kubernetes.default.svc"
 
 
-def soon(condition, seconds=int(__import__("os").environ.get("SOON", 120))):
+def soon(condition, seconds=120):
     """Like `until`, for a look that costs next to nothing."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -43,6 +47,28 @@ def commit(folder):
     git(folder, "add", "--all")
     git(folder, "commit", "--quiet", "--allow-empty", "--message=Change it")
     return git(folder, "rev-parse", "HEAD")
+
+
+@contextmanager
+def private_server(repository, user, password):
+    """The URL of a repository on loopback, which only that user may read."""
+    login = f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.headers["authorization"] == login:
+                return super().send_head()
+            return self.send_error(401)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingTCPServer(("127.0.0.1", 0), partial(Handler, directory=repository)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/"
+        finally:
+            server.shutdown()
 
 
 class RunningController:
@@ -193,3 +219,11 @@ def deployment(name, app=None, **annotations):
     template = {"metadata": {"labels": {"app": app or name}}, "spec": {"containers": [container]}}
     spec = {"replicas": 1, "selector": {"matchLabels": {"app": app or name}}, "template": template}
     return noted(manifest("apps/v1", "Deployment", name, spec=spec), **annotations)
+
+
+def argo_cd():
+    """It has the labels of Argo CD's controller, and stands in for it."""
+    made = deployment("argocd-application-controller")
+    names = {"component": "application-controller", "part-of": "argocd"}
+    made["metadata"]["labels"] = {f"app.kubernetes.io/{k}": v for k, v in names.items()}
+    return made

@@ -36,6 +36,7 @@ from marram.gitops.sync import checkouts
 from marram.gitops.sync.cluster import Cluster
 from marram.gitops.sync.definitions import ADDON, NAMESPACE
 from marram.kube.contexts import Access, BearerToken, access_to
+from marram.kube.objects import Object
 from marram.wire.eks_token import make_token
 from marram.wire.sigv4 import Credentials
 
@@ -114,41 +115,56 @@ async def _bring_up(
 ) -> Node:
     first = render_root(platform, renderer)
     urls = [*first.repositories, platform.path.as_uri()]
-    async with AsyncExitStack() as stack:
-        await stack.enter_async_context(aclosing(cluster))
-        await cluster.discover()
+    async with aclosing(cluster), AsyncExitStack() as stack:
         with Progress() as progress:
-            if own:
-                own.give(platform.addons, progress)
-            theirs = await installing.argo_cd_namespace(cluster)
-            if own and not theirs:
-                own.give((ADDON,), progress)
-            is_served = bool(theirs or await installing.has_sync_addon(cluster))
-            if not is_served:
-                await installing.define_kinds(cluster)
-            await cluster.discover()
-
+            theirs = await _prepare(cluster, own, platform, progress)
             source = bootstrap_source(platform)
             root = root_application(first.application, source, urls[0], theirs or NAMESPACE)
-            name = root["metadata"]["name"]
-            if (theirs or request.from_remote) and not first.repositories:
-                raise UserError(f"{platform.path} has no remote. Name one with --repository.")
-            if theirs or request.from_remote:
-                await checkouts.remove(cluster, name)
-            else:
+            is_alone = not (theirs or await installing.has_sync_addon(cluster))
+            if is_alone:
+                await _make_room(cluster, root)
+                stack.push_async_callback(checkouts.remove, cluster, urls[0])
+
+            if is_copied := not (theirs or request.from_remote):
                 progress.step("Copying the checkout into the cluster")
                 packed = pack_checkout(platform.path)
-                await checkouts.store(cluster, name, urls, packed.commit, packed.content)
+                await checkouts.store(cluster, urls, packed.commit, packed.content)
+            elif first.repositories:
+                await checkouts.remove(cluster, urls[0])
+            else:
+                raise UserError(f"{platform.path} has no remote. Name one with --repository.")
 
-            progress.step(f"Applying the root, {name}")
-            await installing.apply_root(cluster, root, first.objects)
+            progress.step(f"Applying the root, {root['metadata']['name']}")
+            applied = await installing.apply_root(cluster, root, first)
+            if is_copied and applied["metadata"]["namespace"] == NAMESPACE:
+                await checkouts.keep_for(cluster, urls[0], applied)
             if theirs:
                 progress.note(f"Argo CD runs here. It fetches {urls[0]}, and not this checkout.")
-            elif not is_served:
-                progress.note(
-                    "No controller runs here, so the tree is synced only until this ends."
-                )
-                stack.push_async_callback(checkouts.remove, cluster, name)
+            elif is_alone:
+                progress.note("No controller runs here, so this command syncs, until it ends.")
                 await stack.enter_async_context(installing.own_controller(cluster, renderer))
         with view.showing() as show:
             return await follow(cluster, root, request.seconds, show)
+
+
+async def _prepare(
+    cluster: Cluster, own: _OwnCluster | None, platform: Platform, progress: Progress
+) -> str | None:
+    """Gives a Marram cluster its add-ons. Returns real Argo CD's namespace, if it runs."""
+    if own:
+        own.give(platform.addons, progress)
+    theirs = await installing.argo_cd_namespace(cluster)
+    if own and not theirs:
+        own.give((ADDON,), progress)
+    await cluster.discover()
+    return theirs
+
+
+async def _make_room(cluster: Cluster, root: Object) -> None:
+    """For this process's own controller, which must not take over an Argo CD that is only down."""
+    await installing.define_kinds(cluster)
+    if others := await installing.strangers(cluster, root):
+        raise UserError(
+            f"The cluster has applications outside this tree, such as {others[0]}, and no Argo CD "
+            "that is ready. Start Argo CD, and run this again."
+        )

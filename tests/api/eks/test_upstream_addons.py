@@ -45,6 +45,7 @@ def test_the_users_values_are_laid_over_those_that_marram_needs():
     }
     driver = values_of("aws-ebs-csi-driver", {"controller": {"tolerations": None}})
     assert driver["controller"] == {"region": "eu-west-1", "k8sTagClusterId": "dev"}
+    assert values_of("argocd", {}) == {"global": {"tolerations": SYSTEM_TOLERATIONS}}
 
 
 class Occupied:

@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 
+from marram.kube.objects import manifest
 from tests.support import workloads
 from tests.support.addons import Addons
+from tests.support.clusters import tool_pod
 from tests.support.installation import CLONE, until
-from tests.support.syncing import commit
+from tests.support.syncing import FINALIZER, HERE, commit
 from tests.support.traffic import fetch
 
 ARGO, GUESTBOOK = "--namespace=argocd", "--namespace=platform-guestbook"
@@ -28,6 +30,22 @@ spec:
           command: [sh, -c, 'until [ -e /tmp/open ]; do sleep 0.2; done']
 """
 
+GIT_SERVER = """
+mkdir -p /etc /run/sshd /repository
+printf 'root:x:0:0::/:/bin/sh\\nsshd:x:1:1::/:/bin/false\\n' >/etc/passwd
+for name in host user; do ssh-keygen -q -t ed25519 -N '' -f /$name; done
+cd /repository
+echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: private}}' >map.yaml
+git init -q && git add . && git -c user.name=a -c user.email=a@example.test commit -qm First
+exec /usr/sbin/sshd -D -e -f /dev/null -h /host -o AuthorizedKeysFile=/user.pub -o StrictModes=no
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def addon_removed(cluster):
+    yield
+    Addons(cluster.eks, cluster.name, until).remove("marram-sync")
+
 
 @pytest.fixture
 def checkout(cluster, ingress_controller, ebs_driver, tmp_path):
@@ -35,7 +53,7 @@ def checkout(cluster, ingress_controller, ebs_driver, tmp_path):
     cluster.kubectl("delete", "application/platform", ARGO, "--ignore-not-found")
     assert cluster.get("applications,applicationsets", ARGO)["items"] == []
     assert cluster.get("deployments,ingresses,pvc,jobs", GUESTBOOK)["items"] == []
-    Addons(cluster.eks, cluster.name, until).remove("marram-sync")
+    until(lambda: "checkout-" not in cluster.kubectl("get", "secrets", ARGO))
 
 
 def edit(file, old, new):
@@ -95,3 +113,31 @@ def test_the_example_comes_up_follows_commits_heals_and_prunes(marram, cluster, 
     assert cluster.get("greetings", "--namespace=platform-messages")["items"] == []
     visit = ("exec", GUESTBOOK, "deployment/visits", "--", "/var/www/cgi-bin/visit")
     assert cluster.kubectl(*visit).split()[-1] == "2"
+
+
+def test_the_pod_reads_a_private_repository_over_ssh(cluster):
+    addons = Addons(cluster.eks, cluster.name, until)
+    if "marram-sync" not in addons.names():
+        addons.add("marram-sync")
+    cluster.apply(server := tool_pod("git", "sh", "-ec", GIT_SERVER))
+    until(lambda: "listening" in cluster.kubectl("logs", "git"))
+    address = until(lambda: cluster.get("pod/git")["status"].get("podIP"))
+    url, host_key = f"root@{address}:/repository", cluster.in_pod(server, "cat /host.pub")
+    login = {"url": url, "sshPrivateKey": cluster.in_pod(server, "cat /user")}
+    labels = {"argocd.argoproj.io/secret-type": "repository"}
+    spec = {
+        "project": "default",
+        "source": {"repoURL": url, "path": "."},
+        "destination": {"server": HERE, "namespace": "argocd"},
+        "syncPolicy": {"automated": {}},
+    }
+    application = manifest("argoproj.io/v1alpha1", "Application", "private", "argocd", spec=spec)
+    application["metadata"]["finalizers"] = [FINALIZER]
+    secret = manifest("v1", "Secret", "private", "argocd", labels=labels, stringData=login)
+    cluster.apply(secret, application)
+    until(lambda: "Host key verification failed" in str(cluster.get("app/private", ARGO)))
+    hosts = {"ssh_known_hosts": f"{address} {host_key}"}
+    cluster.apply(manifest("v1", "ConfigMap", "argocd-ssh-known-hosts-cm", "argocd", data=hosts))
+    until(lambda: cluster.get("configmap/private", ARGO))
+    cluster.kubectl("delete", ARGO, "app/private", "secret/private", "cm/argocd-ssh-known-hosts-cm")
+    cluster.kubectl("delete", "pod/git")

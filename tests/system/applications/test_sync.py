@@ -1,25 +1,32 @@
 """The sync controller runs in this process, against a real API server with no nodes."""
 
 import asyncio
+import json
+import re
 import secrets
 
 import pytest
 
 from marram.gitops.install.installing import define_kinds
 from marram.gitops.sync.cluster import Cluster
-from marram.gitops.sync.definitions import API_VERSION
+from marram.gitops.sync.definitions import API_VERSION, APPLICATIONS
 from marram.kube.contexts import access_to
 from marram.kube.objects import manifest
 from tests.support.bare_kubernetes import bare_kubernetes
+from tests.support.installation import Installation
 from tests.support.syncing import (
     ARGO,
     HERE,
     App,
     RunningController,
+    argo_cd,
+    commit,
     config,
     deployment,
+    git,
     job,
     noted,
+    private_server,
     soon,
 )
 
@@ -49,7 +56,8 @@ def controller(api, tmp_path_factory):
 
 @pytest.fixture
 def new_app(api, controller, tmp_path):
-    return lambda: App(api, tmp_path, f"app-{secrets.token_hex(4)}")
+    yield lambda: App(api, tmp_path, f"app-{secrets.token_hex(4)}")
+    api.forget(APPLICATIONS)
 
 
 @pytest.fixture
@@ -349,9 +357,7 @@ def test_an_application_set_makes_mends_and_removes_its_applications(app):
 
 
 def test_it_stands_down_once_a_tree_has_installed_argo_cd(app, new_app, controller):
-    theirs = deployment("argocd-application-controller")
-    names = {"component": "application-controller", "part-of": "argocd"}
-    theirs["metadata"]["labels"] = {f"app.kubernetes.io/{k}": v for k, v in names.items()}
+    theirs = argo_cd()
     app.commit(theirs).create(automated={}).synced()
     app.roll_out(theirs)
     soon(lambda: "marram.internal/took-over" in app.live(theirs)["metadata"]["annotations"])
@@ -364,3 +370,89 @@ def test_it_stands_down_once_a_tree_has_installed_argo_cd(app, new_app, controll
     assert other.status() is None
     app.api.delete(app.placed(theirs))
     other.synced()
+
+
+def test_a_private_repository_takes_a_secret_and_is_polled(app):
+    def publish(value):
+        (app.folder / "all.yaml").write_text(json.dumps(config("a", value)))
+        app.revision = commit(app.folder)
+        git(app.folder, "update-server-info")
+
+    publish("1")
+    with private_server(app.folder / ".git", "me", "open sesame") as url:
+        app.create(source={"repoURL": url, "path": "."})
+        assert "cannot be fetched" in app.condition("ComparisonError")
+        login = {"url": url, "username": "me", "password": "open sesame"}
+        labels = {f"{ARGO}secret-type": "repository"}
+        app.api.apply(manifest("v1", "Secret", app.name, "argocd", labels=labels, stringData=login))
+        app.synced()
+        often = {"timeout.reconciliation": "1s"}
+        app.api.apply(settings := manifest("v1", "ConfigMap", "argocd-cm", "argocd", data=often))
+        for value in "23":
+            publish(value)
+            app.synced()
+        app.api.delete(settings)
+    assert app.live(config("a"))["data"] == {"value": "3"}
+    assert "sesame" not in str(app.status())
+
+
+@pytest.fixture
+def install(api, controller, tmp_path):
+    """Installs a root that manages itself and loses its values, on a cluster that is not ours."""
+    tree = tmp_path / "tree"
+    sync = {"automated": {"selfHeal": True}, "syncOptions": ["CreateNamespace=true"]}
+
+    def application(name, path, **helm):
+        source = {"repoURL": "https://git.example.test/tree", "path": path, "helm": helm}
+        spec = {"project": "default", "source": source, "syncPolicy": sync}
+        spec["destination"] = {"server": HERE, "namespace": "outside"}
+        return json.dumps(manifest(API_VERSION, "Application", name, "argocd", spec=spec))
+
+    child = application("child", "child", valuesObject={"word": "{{ .Values.word }}"})
+    charts = ("root", "child")
+    files = {
+        "root/templates/all.yaml": f"{application('top', 'root')}\n---\n{child}",
+        "child/templates/all.yaml": json.dumps(config("page", "{{ .Values.word }}")),
+        **{f"{n}/Chart.yaml": f"{{apiVersion: v2, name: {n}, version: 1.0.0}}" for n in charts},
+    }
+    for name, text in files.items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    marram = Installation(tmp_path).marram
+    where = ("--kubeconfig", str(api.kubeconfig), "--context", "only")
+    controller.stop()
+    yield lambda *more: marram("platform", "install", str(tree), *where, *more, check=False)
+    api.forget(APPLICATIONS)
+    controller.start()
+
+
+def test_on_another_cluster_install_itself_syncs_and_no_value_is_lost(api, install, tmp_path):
+    top = manifest(API_VERSION, "Application", "top", "argocd")
+    page = manifest("v1", "ConfigMap", "page", "outside")
+    (broken := tmp_path / "tree/child/templates/broken.yaml").write_text("{{ fail 'no' }")
+    assert (install().returncode, api.get(top)) == (1, None)
+
+    broken.unlink()
+    result = install("--set=word=kept")
+    assert result.returncode == 0, result.stderr
+    assert api.get(page)["data"] == {"value": "kept"}
+    assert api.get(top)["spec"]["source"]["helm"]["parameters"] == [
+        {"name": "word", "value": "kept"}
+    ]
+    assert api.get(top)["status"]["operationState"]["phase"] == "Succeeded"
+    assert re.search(r"^top +Synced +Healthy\n  child +Synced +Healthy$", result.stdout, re.M)
+    assert "checkout" not in api.http.get("/api/v1/namespaces/argocd/secrets").text
+
+
+def test_where_argo_cd_runs_install_only_hands_it_the_root(api, install):
+    theirs = argo_cd()
+    theirs["metadata"] |= {"namespace": "argocd", "annotations": {"marram.internal/took-over": "1"}}
+    api.apply(theirs)
+    result = install("--set=word=theirs", "--timeout=0")
+    api.delete(theirs)
+    assert result.returncode == 1
+    assert "Argo CD runs here" in result.stderr
+    assert re.search("top .* Waiting for the controller", result.stdout)
+    (root,) = api.http.get(APPLICATIONS).json()["items"]
+    assert root["spec"]["source"]["helm"]["parameters"] == [{"name": "word", "value": "theirs"}]
+    assert "status" not in root

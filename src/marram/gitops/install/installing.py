@@ -7,13 +7,22 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from marram.gitops.applications import is_project
+from marram.gitops.install.tree import tree_of
 from marram.gitops.rendering import Renderer
+from marram.gitops.root import Root
 from marram.gitops.sync import counterpart
 from marram.gitops.sync.cluster import Cluster
 from marram.gitops.sync.controller import Controller
-from marram.gitops.sync.definitions import ADDON, API_VERSION, DEFINITIONS, NAMESPACE
+from marram.gitops.sync.definitions import (
+    ADDON,
+    API_VERSION,
+    APPLICATION_SETS,
+    APPLICATIONS,
+    DEFINITIONS,
+    NAMESPACE,
+)
 from marram.gitops.sync.placing import without_bookkeeping
-from marram.gitops.sync.tracking import Ref
+from marram.gitops.sync.tracking import Ref, tracked
 from marram.kube.objects import KubeError, Object, manifest
 
 SERVE_SECONDS = 60
@@ -43,15 +52,26 @@ async def define_kinds(cluster: Cluster) -> None:
     raise KubeError(f"The cluster does not serve Argo CD's kinds after {SERVE_SECONDS} s.")
 
 
-async def apply_root(cluster: Cluster, root: Object, rendered: list[Object]) -> None:
-    """A root whose project is among its own objects could never make it."""
-    namespace = root["metadata"]["namespace"]
-    for each in filter(is_project, rendered):
+async def strangers(cluster: Cluster, root: Object) -> list[str]:
+    """The applications that are no part of this root's tree."""
+    objects = [*await cluster.items(APPLICATION_SETS), *await cluster.items(APPLICATIONS)]
+    ours = {Ref.of(node.object) for _, node in tree_of(root, objects, []).walk()}
+    return sorted(ref.name for ref in set(map(Ref.of, objects)) - ours)
+
+
+async def apply_root(cluster: Cluster, root: Object, first: Root) -> Object:
+    """A root whose project is among its own objects could never make it, so that goes first.
+
+    What it renders is marked as its own, or a second install would leave it out of sync.
+    """
+    name, namespace = root["metadata"]["name"], root["metadata"]["namespace"]
+    for each in filter(is_project, first.objects):
         if each["metadata"].get("name") == root["spec"].get("project"):
             project = without_bookkeeping(each)
             project["metadata"]["namespace"] = namespace
-            await cluster.put(project)
-    await cluster.put(without_bookkeeping(root))
+            await cluster.put(tracked(project, name, namespace))
+    marked = tracked(root, name, namespace) if first.own else root
+    return await cluster.put(without_bookkeeping(marked))
 
 
 @asynccontextmanager

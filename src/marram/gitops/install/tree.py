@@ -19,6 +19,9 @@ State = Literal["up", "coming", "failed"]
 
 REFRESH = {"Application": records.REFRESH, "ApplicationSet": application_set.REFRESH}
 
+_SOUND = ("", "Healthy", "Suspended")
+_UNREAD = "Waiting for the controller to read it."
+
 
 @dataclass
 class Node:
@@ -47,7 +50,7 @@ def tree_of(root: Object, objects: list[Object], warnings: list[Object]) -> Node
         is_set = object["kind"] == "ApplicationSet"
         made = _set_node(object) if is_set else _application_node(object, warnings)
         if annotation(object, REFRESH[object["kind"]]):
-            made.state, made.reason = "coming", "Waiting for the controller to read it."
+            made.state, made.reason = "coming", _UNREAD
         refs = map(Ref.in_status, list_at(object, "status", "resources"))
         children = [unplaced.pop(ref) for ref in refs if ref.group == GROUP and ref in unplaced]
         made.children = [node(each) for each in children]
@@ -104,12 +107,9 @@ def _verdict(object: Object, warnings: list[Object]) -> tuple[State, str]:
     return "up" if sound else "coming", " ".join(each["message"] for each in conditions[:2])
 
 
-_SOUND = ("", "Healthy", "Suspended")
-
-
 def _out_of_sync(object: Object, differing: list[Object]) -> tuple[State, str]:
     if not differing:
-        return "coming", "It has not been compared yet."
+        return "coming", _UNREAD
     if not is_automated(object):
         return "up", "It has no automated sync policy, so it is left as it is."
     first, policy = Ref.in_status(differing[0]), object["spec"]["syncPolicy"]["automated"]

@@ -3,9 +3,9 @@
 from marram.gitops.data import annotation
 from marram.gitops.sync.cluster import is_refusal, several, words_of
 from marram.gitops.sync.context import ELSEWHERE, FINALIZER, Context
-from marram.gitops.sync.definitions import API_VERSION, NAMESPACE
+from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.sync.records import dated
-from marram.gitops.sync.tracking import Ref
+from marram.gitops.sync.tracking import Ref, reference_to
 from marram.gitops.sync.unsupported import ignored_in_set
 from marram.kube.objects import KubeError, Object, key_of, path_of
 from marram.reconcile.queue import Outcome
@@ -39,9 +39,8 @@ async def keep_set(context: Context, object: Object) -> Outcome:
 
 def _owned(application: Object, owner: Object) -> Object:
     metadata = dict(application["metadata"])
-    reference = {"apiVersion": API_VERSION, "kind": "ApplicationSet", "controller": True}
-    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
-    metadata["ownerReferences"] = [reference | {"blockOwnerDeletion": True}]
+    controls = {"controller": True, "blockOwnerDeletion": True}
+    metadata["ownerReferences"] = [reference_to(owner) | controls]
     if not (owner["spec"].get("syncPolicy") or {}).get("preserveResourcesOnDeletion"):
         metadata["finalizers"] = metadata.get("finalizers") or [FINALIZER]
     return application | {"metadata": metadata}

@@ -7,8 +7,9 @@ A task that was started and not yet written there is safe to start again.
 from dataclasses import dataclass
 from itertools import groupby
 
-from marram.gitops.data import annotation
+from marram.gitops.data import annotation, at, list_at
 from marram.gitops.hooks import delete_policies
+from marram.gitops.kinds import defined_by
 from marram.gitops.sync.cluster import Cluster, is_refusal, several, words_of
 from marram.gitops.sync.differences import with_ignored_fields
 from marram.gitops.sync.health import HEALTHY, Health, health_of, own_health
@@ -134,13 +135,12 @@ class Attempt:
 
     def _has_just_defined(self, user: Task) -> bool:
         """Discovery shows a kind a moment after its definition is established."""
-        specs = (t.object.get("spec") or {} for t in self._tasks.values() if t.ref.is_definition)
+        definitions = (each.object for each in self._tasks.values() if each.ref.is_definition)
         return any(
-            (spec.get("group"), spec.get("names", {}).get("kind"), each.get("name"))
-            == (user.ref.group, user.ref.kind, user.ref.version)
-            for spec in specs
-            for each in spec.get("versions", ())
-            if each.get("served")
+            at(version, "name") == user.ref.version and at(version, "served")
+            for each in definitions
+            if defined_by(each) == (user.ref.group, user.ref.kind)
+            for version in list_at(each, "spec", "versions")
         )
 
     async def _run(self, task: Task) -> None:

@@ -15,6 +15,7 @@ import msgspec
 from marram.gitops.errors import RenderError
 from marram.gitops.sync.cluster import Cluster, several
 from marram.gitops.sync.definitions import NAMESPACE
+from marram.gitops.sync.tracking import Ref, reference_to
 from marram.kube.objects import Object, manifest
 
 LABEL, PART_LABEL = "marram.internal/checkout", "marram.internal/checkout-part"
@@ -46,24 +47,29 @@ def pack(files: Files) -> bytes:
 
 
 async def store(
-    cluster: Cluster, root: str, repositories: list[str], commit: str | None, packed: bytes
-) -> Copy:
-    """Replaces the copy that was installed with the application `root`."""
-    digest, owner = hashlib.sha256(packed).hexdigest(), _label(root)
+    cluster: Cluster, repositories: list[str], commit: str | None, packed: bytes
+) -> None:
+    """Replaces the copy of the first of these repositories."""
+    digest, owner = hashlib.sha256(packed).hexdigest(), _label(repositories[0])
     parts = {
         f"checkout-{owner}-{digest[:12]}-{index}": packed[start : start + PART_BYTES]
         for index, start in enumerate(range(0, len(packed), PART_BYTES))
     }
     await several(cluster.put(_secret(name, PART_LABEL, owner, parts[name])) for name in parts)
     copy = Copy(tuple(repositories), commit or f"local-{digest[:12]}", digest, tuple(parts))
-    await cluster.put(_secret(f"checkout-{owner}", LABEL, owner, msgspec.json.encode(copy)))
+    head = await cluster.put(_secret(f"checkout-{owner}", LABEL, owner, msgspec.json.encode(copy)))
+    await several(_give(cluster, name, head) for name in parts)
     await _delete(cluster, PART_LABEL, owner, copy.parts)
-    return copy
 
 
-async def remove(cluster: Cluster, root: str) -> None:
+async def keep_for(cluster: Cluster, repository: str, root: Object) -> None:
+    """The copy goes with the last root that was installed from it."""
+    await _give(cluster, f"checkout-{_label(repository)}", root)
+
+
+async def remove(cluster: Cluster, repository: str) -> None:
     for label in (LABEL, PART_LABEL):
-        await _delete(cluster, label, _label(root))
+        await _delete(cluster, label, _label(repository))
 
 
 async def stored(cluster: Cluster) -> list[Copy]:
@@ -77,10 +83,12 @@ async def unpacked(cluster: Cluster, copy: Copy, parent: Path) -> Path:
     folder = parent / hashlib.sha256(copy.digest.encode()).hexdigest()[:16]
     done = folder.with_suffix(".whole")
     if not done.exists():
-        secrets = await several(cluster.get(f"{SECRETS}/{name}") for name in copy.parts)
+        refs = (Ref("", "Secret", NAMESPACE, name, "v1") for name in copy.parts)
+        secrets = await several(map(cluster.find, refs))
         try:
-            await asyncio.to_thread(_unpack, b"".join(map(_held, secrets)), folder)
-        except (msgspec.DecodeError, zlib.error, KeyError, ValueError) as error:
+            packed = b"".join(_held(each or {}) for each in secrets)
+            await asyncio.to_thread(_unpack, packed, folder)
+        except (msgspec.DecodeError, zlib.error, KeyError, ValueError, OSError) as error:
             raise _damaged(error) from None
         done.touch()
     return folder
@@ -106,8 +114,13 @@ async def _delete(cluster: Cluster, label: str, owner: str, kept: tuple[str, ...
     await several(cluster.discard(each) for each in secrets if each["metadata"]["name"] not in kept)
 
 
-def _label(root: str) -> str:
-    return hashlib.sha256(root.encode()).hexdigest()[:8]
+async def _give(cluster: Cluster, name: str, owner: Object) -> None:
+    changes = {"metadata": {"ownerReferences": [reference_to(owner)]}}
+    await cluster.patch(f"{SECRETS}/{name}", changes, strategic=True)
+
+
+def _label(repository: str) -> str:
+    return hashlib.sha256(repository.encode()).hexdigest()[:8]
 
 
 def _secret(name: str, label: str, owner: str, content: bytes) -> Object:
@@ -120,4 +133,4 @@ def _held(secret: Object) -> bytes:
 
 
 def _damaged(error: Exception) -> RenderError:
-    return RenderError(f"A checkout's copy is damaged ({error}). Run `marram platform install`.")
+    return RenderError(f"A checkout's copy cannot be unpacked: {error!r}. Install it again.")

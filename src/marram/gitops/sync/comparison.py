@@ -4,7 +4,7 @@ An object is in sync if applying it would change nothing. The API server says so
 so defaults, units and webhooks need no second implementation here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,10 +36,10 @@ class Resource:
     def is_extra(self) -> bool:
         return self.desired is None and bool(self.status)
 
-    @property
-    def is_prunable(self) -> bool:
-        kept = (has_option(self.live or {}, f"Prune={each}") for each in ("false", "confirm"))
-        return self.is_extra and not any(kept)
+    def is_prunable(self, app: Application) -> bool:
+        return self.is_extra and not is_spared(
+            "Prune", app.sync_policy.sync_options, self.live or {}
+        )
 
     @property
     def counts(self) -> bool:
@@ -62,6 +62,12 @@ class Resource:
             "syncWave": wave(self.desired or self.live or {}),
         }
         return {key: value for key, value in (self.ref.as_status() | fields).items() if value}
+
+
+def is_spared(action: str, options: Collection[str], live: Object) -> bool:
+    """Whether the application's options, or the object's own, forbid `Prune` or `Delete`."""
+    forms = (f"{action}=false", f"{action}=confirm")
+    return any(each in options or has_option(live, each) for each in forms)
 
 
 def sync_status(resources: list[Resource]) -> str:

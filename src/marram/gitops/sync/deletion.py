@@ -1,10 +1,11 @@
 """An application with Argo CD's finalizer takes its objects with it, last wave first."""
 
-from marram.gitops.data import annotation
-from marram.gitops.hooks import has_option, is_hook, wave
+from marram.gitops.data import annotation, texts_at
+from marram.gitops.hooks import is_hook, wave
 from marram.gitops.sync.application import known_refs
 from marram.gitops.sync.attempt import is_unfinished
 from marram.gitops.sync.cluster import is_refusal, several, words_of
+from marram.gitops.sync.comparison import is_spared
 from marram.gitops.sync.context import FINALIZER, Context
 from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.sync.records import Record
@@ -45,14 +46,15 @@ async def _remaining(context: Context, record: Record) -> list[Object]:
     refs = (known_refs(record) | context.watches.owned_by(itself.name)) - {itself}
     context.watches.follow(itself.name, refs)
     found = await several(map(context.cluster.find, sorted(refs)))
-    return [each for each in found if each and owner_of(each) == itself.name and not _stays(each)]
+    options = texts_at(record.object, "spec", "syncPolicy", "syncOptions")
+    own = (each for each in found if each and owner_of(each) == itself.name)
+    return [each for each in own if not (_stays(each) or is_spared("Delete", options, each))]
 
 
 def _stays(object: Object) -> bool:
-    kept = annotation(object, "helm.sh/resource-policy") == "keep"
     # The application is in that namespace, and would wait for itself.
     home = (object["kind"], object["metadata"]["name"]) == ("Namespace", NAMESPACE)
-    return kept or home or any(has_option(object, f"Delete={x}") for x in ("false", "confirm"))
+    return home or annotation(object, "helm.sh/resource-policy") == "keep"
 
 
 async def _delete_some(context: Context, left: list[Object], propagation: str) -> str:

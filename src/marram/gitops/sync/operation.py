@@ -105,7 +105,9 @@ def automate(
     if policy is None or record.status["sync"]["status"] != "OutOfSync":
         return Restraint()
     differing = [each for each in resources if each.status == "OutOfSync"]
-    mendable = [each for each in differing if each.desired or (policy.prune and each.is_prunable)]
+    mendable = [
+        each for each in differing if each.desired or (policy.prune and each.is_prunable(app))
+    ]
     if not mendable and not is_namespace_behind(record, target):
         return Restraint()
     if not policy.allow_empty and not any(each.desired for each in resources):

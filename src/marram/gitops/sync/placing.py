@@ -2,14 +2,27 @@
 
 import base64
 
+import msgspec
+
 from marram.gitops.applications import Application
+from marram.gitops.data import text_at, typed
 from marram.gitops.errors import RenderError
 from marram.gitops.hooks import is_hook, phases
+from marram.gitops.kinds import GroupKind, defined_by
 from marram.gitops.sync.cluster import Cluster
 from marram.gitops.sync.tracking import Ref, tracked
 from marram.kube.objects import Object
 
 _THE_SERVERS = ("creationTimestamp", "generation", "managedFields", "resourceVersion", "uid")
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    """What is read here. The API server judges the rest."""
+
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    annotations: Object = {}
 
 
 async def place(cluster: Cluster, app: Application, rendered: list[Object]) -> list[Object]:
@@ -31,13 +44,10 @@ async def place(cluster: Cluster, app: Application, rendered: list[Object]) -> l
     return list(placed.values())
 
 
-def own_kinds(objects: list[Object]) -> dict[tuple[str, str], bool]:
+def own_kinds(objects: list[Object]) -> dict[GroupKind, bool]:
     """The groups and kinds that these define, and whether each has a namespace."""
-    specs = (each.get("spec") or {} for each in objects if Ref.of(each).is_definition)
-    return {
-        (spec.get("group"), (spec.get("names") or {}).get("kind")): spec.get("scope") != "Cluster"
-        for spec in specs
-    }
+    definitions = (each for each in objects if Ref.of(each).is_definition)
+    return {defined_by(each): text_at(each, "spec", "scope") != "Cluster" for each in definitions}
 
 
 def without_bookkeeping(object: Object) -> Object:
@@ -48,11 +58,12 @@ def without_bookkeeping(object: Object) -> Object:
 
 def _named(object: Object) -> Object:
     """A hook with a `generateName` goes by that, until an attempt names it."""
+    typed(object["metadata"], _Metadata, f"The metadata of a {object['kind']}")
     copy = without_bookkeeping(object)
     metadata = copy["metadata"]
     if metadata.get("name") or not is_hook(copy):
         metadata.pop("generateName", None)
-    metadata["name"] = str(metadata.get("name") or metadata.get("generateName") or "")
+    metadata["name"] = metadata.get("name") or metadata.get("generateName") or ""
     return copy
 
 

@@ -18,6 +18,7 @@ from marram.gitops.sync.tracking import Ref, owner_of
 from marram.kube.objects import KubeError, Object, manifest
 from marram.reconcile.queue import Outcome
 
+RETRY_SECONDS = 2.0
 NAMESPACE_MANAGER = "marram-sync-namespace"
 """Not the usual one, which would undo the application's own manifest of that namespace."""
 
@@ -36,7 +37,12 @@ class Sync:
         record, state = self.record, operation.state_of(self.record)
         if seconds := operation.seconds_until_retry(record):
             return Outcome(state["message"], seconds)
-        result = await self._attempt(state)
+        try:
+            result = await self._attempt(state)
+        except KubeError as error:
+            if error.status == 409:
+                raise
+            result = Waiting(f"the API server. {error}", RETRY_SECONDS)
         if isinstance(result, Waiting):
             state["message"] = f"Waiting for {result.reason}".strip()
             await record.save()
@@ -70,7 +76,7 @@ class Sync:
         for task in (each for each in tasks if each.action != "prune"):
             ref, object = task.ref, task.object
             if refusal := refusal_of(self.project, self.app, object, bool(ref.namespace)):
-                yield refusal
+                yield f"{ref}: {refusal}"
             expected = request.has("SkipDryRunOnMissingResource=true", object)
             if not (
                 self.context.cluster.serves(ref) or expected or (ref.group, ref.kind) in defined

@@ -45,7 +45,11 @@ class Request:
         return [*self.app.sync_policy.sync_options, *(self.sync.get("syncOptions") or ())]
 
     def has(self, option: str, object: Object | None = None) -> bool:
-        return option in self.options or (object is not None and has_option(object, option))
+        """An object's own `NAME=false` overrules the application's `NAME=true`."""
+        if object is None:
+            return option in self.options
+        overruled = has_option(object, option.replace("=true", "=false"))
+        return (option in self.options and not overruled) or has_option(object, option)
 
     def forces(self, object: Object) -> bool:
         strategies = (self.sync.get("syncStrategy") or {}).values()
@@ -93,7 +97,9 @@ def _hook(app: Application, object: Object, mark: str) -> Object:
 
 def _prunes(request: Request, resources: list[Resource]) -> list[Task]:
     """They take each other's waves, so what came last goes first."""
-    extras = [r.live for r in resources if r.live and r.is_prunable and request.covers(r.ref)]
+    extras = [
+        r.live for r in resources if r.live and r.is_prunable(request.app) and request.covers(r.ref)
+    ]
     waves = sorted({wave(each) for each in extras})
     swapped = dict(zip(waves, reversed(waves), strict=True))
     return [

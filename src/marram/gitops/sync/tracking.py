@@ -66,3 +66,9 @@ def owner_of(object: Object) -> str | None:
     ref = Ref.of(object)
     itself = (kind, name) == (f"{ref.group}/{ref.kind}", ref.name)
     return application if itself and ref.namespace in ("", namespace) else None
+
+
+def reference_to(owner: Object) -> Object:
+    """For `ownerReferences`, by which Kubernetes deletes an object with its owner."""
+    names = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"]} | names
