@@ -6,7 +6,7 @@ import logging
 import ssl
 import sys
 from base64 import b64decode
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -115,7 +115,8 @@ async def _bring_up(
 ) -> Node:
     first = render_root(platform, renderer)
     urls = [*first.repositories, platform.path.as_uri()]
-    async with aclosing(cluster), AsyncExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(cluster.close)
         with Progress() as progress:
             theirs = await _prepare(cluster, own, platform, progress)
             source = bootstrap_source(platform)

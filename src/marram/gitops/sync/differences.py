@@ -55,9 +55,9 @@ async def with_ignored_fields(app: Application, desired: Object, live: Object) -
     return result
 
 
-def _at(value: Any, steps: Steps) -> Any:
+def _at(value: Any, steps: tuple[Any, ...]) -> Any:
     for step in steps:
-        if not isinstance(value, list if isinstance(step, int) else dict):
+        if type(value) is not (list if isinstance(step, int) else dict):
             raise LookupError(step)
         value = value[step]
     return value
