@@ -42,6 +42,7 @@ def platform_figures(tree=None, options=(), runs=RUNS):
         folder, cache = Path(scratch, "tree"), Path(scratch, "cache")
         shutil.copytree(tree, folder, symlinks=True) if tree else generate_tree(folder)
         commands, files, edited = _by_hand(folder, options, Path(scratch))
+        _check(folder, options, cache)
         times = []
         for run in range(runs):
             baseline = _timed(_render_in_turn, commands, files)
@@ -103,7 +104,10 @@ def _render_in_turn(commands, files):
 def _check(folder, options, cache):
     program = Path(sys.executable).with_name("marram")
     command = [program, "platform", "check", folder, *options, "--json"]
-    done = subprocess.run(command, capture_output=True, env=os.environ | {"XDG_CACHE_HOME": cache})
+    # An installed Marram has its bytecode, whatever this shell says.
+    bytecode = {"PYTHONPYCACHEPREFIX": cache / "bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+    environment = os.environ | bytecode | {"XDG_CACHE_HOME": cache}
+    done = subprocess.run(command, capture_output=True, env=environment)
     assert b'"findings"' in done.stdout, done.stderr.decode()
 
 

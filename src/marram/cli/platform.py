@@ -60,6 +60,9 @@ def check(
     except (UserError, ImageError, OSError) as error:
         print(f"marram: {error}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)
+    except Exception as error:  # Marram's own fault must not read as the tree's
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(COULD_NOT_RUN)
     print(as_sarif(findings, chosen.root) if sarif else (as_json if json else as_text)(findings))
     if any(each.stops for each in findings):
         sys.exit(HAS_ERRORS)

@@ -22,7 +22,7 @@ _FORMAT = 1
 
 
 def digest(*inputs: Any) -> str:
-    return hashlib.blake2b(msgspec.msgpack.encode([_FORMAT, *inputs]), digest_size=20).hexdigest()
+    return hashlib.sha256(msgspec.msgpack.encode([_FORMAT, *inputs])).hexdigest()
 
 
 class ContentCache:

@@ -27,6 +27,7 @@ _RULES: tuple[Callable[[Tree], Iterable[Finding]], ...] = (
     ports.missing_target_ports,
     dns.rewrites_of_everything,
     schemas.misfits,
+    schemas.unserved_kinds,
     order.kinds_before_crds,
     order.claims_before_pods,
     projects.refused,
@@ -88,7 +89,7 @@ def _check_root(
         return growth.findings + [finding for rule in _RULES for finding in rule(tree)]
 
     sequel = Sequel()
-    if root.own and not (installing and root.rendered.source_types == ["Helm"]):
+    if root.own and not (installing and root.is_chart):
         sequel = SecondRender(platform, renderer, root, root.own).follow(pool)
     if not sequel.loses_values:
         return sequel.findings + check_tree([root.rendered, *sequel.renders][-1])

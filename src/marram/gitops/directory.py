@@ -6,6 +6,7 @@ from marram.gitops.files import YAML_SUFFIXES, Checkout, Files, read_yaml
 from marram.gitops.globs import matches
 from marram.gitops.manifests import Manifest, Output, manifests_of
 
+_SUFFIXES = (*YAML_SUFFIXES, ".json")
 _SKIP_MARK = b"+argocd:skip-file-rendering"
 _SIGNS = (b"apiVersion:", b"kind:", b"metadata:")
 
@@ -16,13 +17,18 @@ def gather(checkout: Checkout, folder: str, options: DirectoryOptions) -> Files:
         is_chosen = matches(options.include or "*", name) and not matches(options.exclude, name)
         if is_chosen and name.endswith(".jsonnet"):
             raise Unavailable(f"{path} is Jsonnet, which Marram does not render.")
-        if is_chosen and name.endswith((*YAML_SUFFIXES, ".json")):
+        if is_chosen and name.lower().endswith(_SUFFIXES):
             files[path] = checkout.read(path)
     return files
 
 
 def render(files: Files) -> Output:
-    return Output([each for name, content in files.items() for each in _read(name, content)])
+    taken = [name for name in files if name.endswith(_SUFFIXES)]
+    left = (name for name in files if not name.endswith(_SUFFIXES))
+    return Output(
+        [each for name in taken for each in _read(name, files[name])],
+        [f"Argo CD does not read {name}. Write its extension in lower case." for name in left],
+    )
 
 
 def _read(name: str, content: bytes) -> list[Manifest]:

@@ -139,7 +139,8 @@ def tidied(content: bytes) -> bytes:
         try:
             _documents(content)  # where they do no harm, they may be part of a string
         except DocumentError:
-            return b"\n".join(line.rstrip(b" \t") for line in content.splitlines()) + b"\n"
+            lines = content.splitlines()
+            return b"".join((t.rstrip() if t.endswith(b"\t") else t) + b"\n" for t in lines)
     return content
 
 

@@ -19,7 +19,7 @@ RULES = {
     "missing-service": "A Service is named, and nothing makes it.",
     "missing-port": "A port is named that its Service or its pods do not have.",
     "dns-rewrite": "A CoreDNS rewrite matches every name.",
-    "schema": "An object does not fit the schema of its CRD.",
+    "schema": "An object does not fit the schema of its CRD, or its kind is not served.",
     "kind-before-crd": "A kind is used before its CRD exists.",
     "shared-object": "One object is in two applications.",
     "too-large": "An object is too large for client-side apply.",

@@ -10,6 +10,8 @@ _MAX_ALTERNATIVES = 1000
 
 def matches(pattern: str, text: str) -> bool:
     """`*` crosses slashes, and `{a,b}` is either."""
+    if "{" not in pattern:
+        return fnmatchcase(text, pattern)
     pieces = _ALTERNATIVES.split(pattern)
     choices = [piece.split(",") if odd % 2 else [piece] for odd, piece in enumerate(pieces)]
     patterns = map("".join, islice(product(*choices), _MAX_ALTERNATIVES))

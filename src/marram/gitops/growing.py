@@ -16,7 +16,7 @@ from marram.gitops.applications import (
     read_application,
 )
 from marram.gitops.data import list_at, text_at
-from marram.gitops.errors import RenderError, Unavailable
+from marram.gitops.errors import ChartFailure, RenderError, Unavailable
 from marram.gitops.findings import Finding
 from marram.gitops.hooks import phases
 from marram.gitops.kinds import API_VERSIONS, CRD, defined_by, group_kind
@@ -89,7 +89,7 @@ class Grower:
     def _render(self, node: Node, served: frozenset[str]) -> Node:
         outcome = self._outcome(node.application, ())
         if isinstance(outcome, RenderError):
-            wanted = served if " does not render. helm: " in str(outcome) else frozenset()
+            wanted = served if isinstance(outcome, ChartFailure) else frozenset()
         else:
             wanted = served.intersection(outcome[0].asks_for)
         if wanted:

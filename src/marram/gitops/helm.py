@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 import tarfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +14,12 @@ import msgspec
 
 from marram.gitops.applications import HelmOptions, Parameter
 from marram.gitops.data import list_at, text_at
-from marram.gitops.errors import RenderError, Unavailable
+from marram.gitops.errors import ChartFailure, RenderError, Unavailable
 from marram.gitops.files import MAX_BYTES, Checkout, Files, read_mapping, read_yaml, write_files
 from marram.gitops.manifests import Manifest, Output, manifests_of
 from marram.gitops.programs import Tools, run
+
+ONLINE_SECONDS = 3600
 
 _SOURCE_LINE = re.compile(rb"^---\n# Source: [^/\n]*/(.*)\n", re.MULTILINE)
 _RANDOM = re.compile(
@@ -182,7 +185,7 @@ def _located(error: RenderError, release: Release) -> RenderError:
     for name, content in release.files.items():
         if posixpath.basename(name) in ("Chart.yaml", "values.yaml") and "templates/" not in name:
             read_mapping(content, name)
-    return RenderError(f"The chart {release.folder} does not render. {error}.")
+    return ChartFailure(f"The chart {release.folder} does not render. {error}.")
 
 
 def render(tools: Tools, release: Release, scratch: Path) -> Output:
@@ -191,7 +194,9 @@ def render(tools: Tools, release: Release, scratch: Path) -> Output:
     asking = (text for text in texts if b"APIVersions" in text)
     asks_for = {found.decode() for text in asking for found in _API_VERSION.findall(text)}
     may_vary = any(map(_RANDOM.search, texts))
-    return Output(_read(output, release.folder), unverified, sorted(asks_for), may_vary)
+    was_online = unverified or (scratch / "indexes").exists()
+    expires = time.time() + ONLINE_SECONDS if was_online else None
+    return Output(_read(output, release.folder), unverified, sorted(asks_for), may_vary, expires)
 
 
 def _texts(files: Files) -> Iterator[bytes]:

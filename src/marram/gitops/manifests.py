@@ -25,6 +25,8 @@ class Output(msgspec.Struct):
     """API versions that a chart may look for in the cluster."""
     may_vary: bool = False
     """Whether a chart calls a function that gives another result each time."""
+    expires: float | None = None
+    """When to render it again, if it depended on a network."""
 
 
 def manifests_of(documents: Iterable[tuple[int, Any]], file: str) -> Iterator[Manifest]:

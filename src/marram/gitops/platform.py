@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
@@ -20,15 +20,17 @@ _PROVIDED_KINDS = ("secret", "configmap", "serviceaccount", "service", "appproje
 _PROVIDED = re.compile(rf"({'|'.join(_PROVIDED_KINDS)})/[^/\s]+/[^/\s]+|crd/[^/\s]+")
 _ASSIGNMENT = re.compile(r"([^=,]+)=(\{[^}]*\}|(?:\\.|[^,\\])*)(?:,|\Z)", re.DOTALL)
 
-Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
-
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    rule: Text
-    reason: Text
+    rule: str
+    reason: str
     application: str = "*"
     object: str = "*"
     message: str = "*"
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("A waiver needs a reason")
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from pathlib import Path
 from marram.gitops.errors import RenderError, Unreachable
 from marram.gitops.urls import without_password
 
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 120
 MAX_MEMORY = 2 << 30
 MAX_OUTPUT = 64 << 20
 MAX_FILE = 2 << 30
@@ -21,6 +20,14 @@ MAX_FILE = 2 << 30
 _OUT_OF_BOUNDS = ("KUBECONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
 # These would lead git to the user's own repository.
 _IN_GIT_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_UNATTENDED = {
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+    "GIT_HTTP_LOW_SPEED_TIME": "60",
+    "SSH_ASKPASS": "false",
+    "SSH_ASKPASS_REQUIRE": "force",
+}
 _NO_ANSWER = re.compile(
     r"dial tcp|could not resolve|failed to connect|connect to host|proxyconnect", re.IGNORECASE
 )
@@ -47,11 +54,10 @@ def run(
 ) -> bytes:
     """With `online` it gets those variables and the caller's, for proxies, roots and logins."""
     name = Path(program).name
-    # A render is over before Go's collector is worth running.
-    environment = {"PATH": os.environ.get("PATH", os.defpath), "GOGC": "400"}
+    environment = {"PATH": os.environ.get("PATH", os.defpath)}
     if online is not None:
         inherited = {key: value for key, value in os.environ.items() if key not in _IN_GIT_HOOKS}
-        environment = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **online}
+        environment = {**inherited, **_UNATTENDED, **online}
     max_file = MAX_OUTPUT if online is None else MAX_FILE
     limits = ["prlimit", f"--data={MAX_MEMORY}", f"--fsize={max_file}", "--core=0"]
     with (
@@ -63,13 +69,12 @@ def run(
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # so ssh has no terminal to ask on, and children end with it
         ) as process,
     ):
         try:
             _, errors = process.communicate(stdin, timeout=PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
             failure = RenderError if online is None else Unreachable
             raise failure(f"{name} did not finish in {PATIENCE_SECONDS} seconds") from None
         if output.tell() >= MAX_OUTPUT:

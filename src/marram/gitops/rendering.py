@@ -5,7 +5,9 @@ A source's render is cached under a digest of its files, its values and its tool
 
 import posixpath
 import re
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -163,11 +165,14 @@ class Renderer:
             return scratch / "output"
 
         path = self.repositories.cache.entry(digest(*inputs), write)
-        try:
-            return made[0] if made else msgspec.json.decode(path.read_bytes(), type=Output)
-        except msgspec.DecodeError:  # cut short by a power failure
-            path.unlink(missing_ok=True)
-            return self._cached(make, *inputs)
+        if made:
+            return made[0]
+        with suppress(msgspec.DecodeError, FileNotFoundError):  # as after a power failure
+            output = msgspec.json.decode(path.read_bytes(), type=Output)
+            if output.expires is None or time.time() < output.expires:
+                return output
+        path.unlink(missing_ok=True)
+        return self._cached(make, *inputs)
 
 
 def _with_overrides(source: Source, checkout: Checkout, folder: str, name: str) -> Source:

@@ -94,9 +94,10 @@ class Repositories:
         except RenderError as error:
             cause = str(error)
             if isinstance(error, Unreachable) and host:
-                cause = silent.setdefault(host, f"{host} does not answer ({_last_words(cause)})")
+                cause = silent.setdefault(host, f"{host} does not answer ({_gist(cause)})")
             raise Unavailable(without_password(f"{subject} cannot be fetched: {cause}.")) from None
 
 
-def _last_words(cause: str) -> str:
-    return cause.rpartition(": ")[2]
+def _gist(cause: str) -> str:
+    """Without the rest of the URL, since it stands for every later request to the host."""
+    return "its name does not resolve" if "not resolve" in cause else cause.rpartition(": ")[2]

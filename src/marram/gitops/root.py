@@ -11,6 +11,7 @@ from marram.gitops import git
 from marram.gitops.applications import (
     IN_CLUSTER_SERVER,
     Application,
+    HelmOptions,
     Source,
     is_application,
     read_application,
@@ -47,6 +48,10 @@ class Root:
     @property
     def objects(self) -> list[Object]:
         return self.rendered.objects
+
+    @property
+    def is_chart(self) -> bool:
+        return self.rendered.source_types == ["Helm"]
 
     @property
     def application(self) -> Object | None:
@@ -95,11 +100,9 @@ def installer_of(platform: Platform, own: Own | None) -> Application:
     if own:
         name, namespace = own.application.name, own.application.destination.namespace
     if "helm" in source:
-        options = own.source.helm if own else None
-        release = options and options.release_name
-        source["helm"] |= {"releaseName": release or (name if own else "root")}
-    if own and "helm" in source:
-        source["helm"] |= {"namespace": options.namespace if options else ""}
+        options = (own.source.helm if own else None) or HelmOptions()
+        release = options.release_name or (name if own else "root")
+        source["helm"] |= {"releaseName": release, "namespace": options.namespace}
     destination = {"server": IN_CLUSTER_SERVER, "namespace": namespace or ARGO_NAMESPACE}
     spec = {"source": source, "destination": destination}
     return read_application({"metadata": {"name": name}, "spec": spec})

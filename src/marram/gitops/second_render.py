@@ -74,10 +74,9 @@ class SecondRender:
         is_broken = failure and not isinstance(failure, Unavailable)
         fix = "Give the installer the same values as the root's own Application."
         finding = self._finding("error" if is_broken else "warning", f"{sequel} {fix}")
-        return Sequel(renders, [finding] if self._has_values() or failure else [])
-
-    def _has_values(self) -> bool:
-        return self._root.rendered.source_types == ["Helm"] and not self._root.rendered.may_vary
+        # A folder has no values to differ in, and a chart that varies has a rule of its own.
+        is_by_values = self._root.is_chart and not self._root.rendered.may_vary
+        return Sequel(renders, [finding] if is_by_values or failure else [])
 
     def _renders(self) -> tuple[list[Rendered], RenderError | None]:
         renders = [self._root.rendered]

@@ -54,6 +54,8 @@ def read_with_lines(
         return _Reader(_without_json_quirks(text), max_values, max_depth).documents()
     except yaml.MarkedYAMLError as error:
         cause = f"line {_line(error.problem_mark)}: {error.problem}"
+        if "cannot start any token" in cause:
+            cause += ", such as a tab in the indentation"
         if error.context and _line(error.context_mark) != _line(error.problem_mark):
             cause += f", {error.context} from line {_line(error.context_mark)}"
         raise DocumentError(cause) from None

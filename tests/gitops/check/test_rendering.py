@@ -140,6 +140,7 @@ def test_a_directory_is_its_top_level_unless_it_recurses(bench):
     assert names(bench.render(files)) == ["listed", "json"]
     options = {"recurse": True, "exclude": "{*.json,none}"}
     assert names(bench.render(source={"directory": options})) == ["listed", "deep"]
+    assert "app/e.YAML" in bench.render({"app/e.YAML": ""}).unverified[0]
     with pytest.raises(Unavailable, match="Jsonnet"):
         bench.render({"app/d.jsonnet": "{}"})
 

@@ -223,6 +223,13 @@ def test_an_unknown_field_is_dropped_unless_it_is_applied_server_side(bench):
     only(bench.check_apps(root, **objects), "schema", "error", "spec.hots")
 
 
+def test_a_built_in_kind_must_be_served(bench):
+    findings = bench.check_apps(web=[manifest("apps/v1", "DEPLOYMENT", "web")])
+    only(findings, "schema", "error", "Use apps/v1 and Deployment")
+    findings = bench.check_apps(web=[manifest("policy/v1beta1", "PodDisruptionBudget", "web")])
+    only(findings, "schema", "warning", "Use policy/v1")
+
+
 def test_a_kind_comes_no_earlier_than_its_crd(bench):
     def check(wave):
         return bench.check_apps(

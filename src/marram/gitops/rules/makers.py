@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from marram.gitops.data import at, list_at, mapping_at, strings, text_at, texts_at
@@ -62,7 +63,8 @@ class Makers:
         self._rules: dict[Key, list[tuple[str, Any]]] = defaultdict(list)
         for binding in tree.of_kind(_RBAC, "RoleBinding", "ClusterRoleBinding"):
             self._learn(binding)
-        self._workloads = [each for each in tree.resources if pods.template_of(each)]
+        self._workloads = {r: pods.required_by(r) for r in tree.resources if pods.template_of(r)}
+        self._instructions = cache(lambda workload: "\n".join(self._texts_of(workload)))
 
     def sure(self, key: Key) -> list[Resource]:
         """The object itself, or what is known to make it."""
@@ -76,7 +78,7 @@ class Makers:
             each
             for each in self._workloads
             if each.key.kind == "Job" and each.key.namespace == key.namespace
-            if self._may_create(each, key) and key not in pods.required_by(each)
+            if self._may_create(each, key) and key not in self._workloads[each]
         ]
         return jobs + [
             each
@@ -112,27 +114,26 @@ class Makers:
 
     def _creates(self, workload: Resource, key: Key) -> bool:
         """It may create the object and names it, and can start without it."""
-        if key in pods.required_by(workload) or workload.key.cluster != key.cluster:
+        if key in self._workloads[workload] or workload.key.cluster != key.cluster:
             return False
         name = rf"(?<![\w.])(?<!\w-){re.escape(key.name)}(?![\w-])"
         command = rf"create\s+{key.kind.lower()}\s[^\n]{{0,200}}?{name}"
         is_near = workload.key.namespace == key.namespace
-        texts = [text for text in self._instructions(workload) if key.name in text]
-        if is_near and any(re.search(command, text) for text in texts):
+        text = self._instructions(workload)
+        if is_near and key.name in text and re.search(command, text):
             return True
         if not self._may_create(workload, key):
             return False
         if any(key.name in texts_at(r, "resourceNames") for r in self._rules_about(workload, key)):
             return True
-        is_aimed = is_near or any(key.namespace in text for text in self._instructions(workload))
-        return is_aimed and any(re.search(name, text) for text in texts)
+        return (is_near or key.namespace in text) and bool(re.search(name, text))
 
-    def _instructions(self, workload: Resource) -> Iterator[str]:
+    def _texts_of(self, workload: Resource) -> Iterator[str]:
         """Its commands, its variables, and the ConfigMaps that may hold its scripts."""
         for container in pods.containers_of(workload):
             yield " ".join(texts_at(container, "command") + texts_at(container, "args"))
             yield from (text_at(each, "value") for each in list_at(container, "env"))
-        for key in pods.required_by(workload):
+        for key in self._workloads[workload]:
             for each in self._tree.find(key) if key.kind == "ConfigMap" else ():
                 yield from strings(at(each.object, "data"))
 

@@ -1,9 +1,10 @@
-"""Objects against the tree's own CRDs."""
+"""Objects against the tree's own CRDs, and against the kinds that Kubernetes serves."""
 
 from collections.abc import Iterator
 
 from marram.gitops.data import at, dotted, list_at, mapping_at, text_at
 from marram.gitops.findings import Finding, some
+from marram.gitops.kinds import API_VERSIONS
 from marram.gitops.rules.applying import is_server_side
 from marram.gitops.rules.structural import validate
 from marram.gitops.tree import Resource, Tree
@@ -17,6 +18,20 @@ def misfits(tree: Tree) -> Iterator[Finding]:
         crds = tree.crds.get((resource.key.cluster, resource.kind), [])
         verdicts = [list(_against(resource, crd)) for crd in crds]
         yield from min(verdicts, key=len, default=[])
+
+
+def unserved_kinds(tree: Tree) -> Iterator[Finding]:
+    for resource in tree.resources:
+        version, kind = resource.object["apiVersion"], resource.key.kind
+        is_defined = resource.is_custom or (resource.key.cluster, resource.kind) in tree.crds
+        if is_defined or f"{version}/{kind}" in API_VERSIONS:
+            continue
+        alike = [each for each in API_VERSIONS if each.lower().endswith(f"/{kind.lower()}")]
+        fix = "Use {} and {}.".format(*alike[-1].rsplit("/", 1)) if alike else "Correct it."
+        # A cluster can be told to serve an API that is not yet stable.
+        is_sure = "alpha" not in version and "beta" not in version
+        message = f"Kubernetes serves no {kind} in {version}{' by default' * (not is_sure)}. {fix}"
+        yield resource.finding("schema", "error" if is_sure else "warning", message)
 
 
 def _against(resource: Resource, crd: Resource) -> Iterator[Finding]:
