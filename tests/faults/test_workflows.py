@@ -1,0 +1,49 @@
+"""Every workflow ends the same, whatever goes wrong at whichever step."""
+
+import importlib
+import inspect
+import os
+import pkgutil
+
+import pytest
+
+from tests.faults import stories
+from tests.faults.harness.world import explore
+
+SHARE = 0.08
+ONLY_LOGGING = {"cluster-teardown", "nodegroup-teardown"}
+"""These reconcilers take no step, so nothing can go wrong in them."""
+ONLY = os.environ.get("FAULTS_ONLY", "")
+
+
+def _stories():
+    for found in pkgutil.iter_modules(stories.__path__, f"{stories.__name__}."):
+        module = importlib.import_module(found.name)
+        for _, function in inspect.getmembers(module, inspect.iscoroutinefunction):
+            if function.__module__ == module.__name__ and function.__name__.endswith("_story"):
+                yield function
+
+
+STORIES = list(_stories())
+
+
+@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize(
+    "share",
+    [
+        pytest.param(SHARE, id="some"),
+        pytest.param(1, id="all", marks=[pytest.mark.slow, pytest.mark.timeout(1800)]),
+    ],
+)
+def test_each_run_converges(story, share):
+    exploration = explore(story, share, ONLY).exploration
+    print(*(f"{runs} runs: {name}" for name, runs in exploration.runs.items()), sep="\n")
+    assert not exploration.findings, "\n".join(exploration.findings)
+    assert exploration.runs or ONLY
+
+
+def test_every_reconciler_writes_within_some_workflow():
+    worlds = [explore(story, share=0) for story in STORIES]
+    reconcilers = {each.name for each in worlds[0].service.reconcilers}
+    exercised = set().union(*(world.exploration.writers for world in worlds))
+    assert reconcilers - exercised == ONLY_LOGGING, "Add a workflow to tests/faults/stories."
