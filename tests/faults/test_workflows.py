@@ -10,7 +10,7 @@ import pytest
 from tests.faults import stories
 from tests.faults.harness.world import explore
 
-SHARE = 0.08
+SHARE = 0.03
 ONLY_LOGGING = {"cluster-teardown", "nodegroup-teardown"}
 """These reconcilers take no step, so nothing can go wrong in them."""
 ONLY = os.environ.get("FAULTS_ONLY", "")

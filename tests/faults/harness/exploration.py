@@ -71,7 +71,7 @@ class Exploration:
             await asyncio.sleep(seconds)
             await world.service.started()
             world.service.check_invariants()
-            if not (problems := differences(self._expected, picture(world))):
+            if not (problems := differences(self._expected, picture(world), world.retried)):
                 break
         return problems
 
@@ -82,7 +82,8 @@ class Exploration:
         self._seen[step] += 1
         for fault in sorted(faults, key=lambda fault: fault.value):
             title = f"{self._name} | {step} #{self._seen[step]} | {fault.value}"
-            if self._only in title and random.Random(title).random() < self._share:
+            drawn = random.Random(title).random() if self.runs[self._name] else 0
+            if self._only in title and drawn < self._share:
                 self.runs[self._name] += 1
                 if (result := self._fork()) is None:
                     return fault

@@ -20,6 +20,8 @@ _CHANCE = re.compile(
         )
     )
 )
+_COUNTERS = re.compile(r'"(?:epoch|modification|number|serial|starts)":\d+|runs, as \d+\.\d+')
+"""These count tries, so they differ if a story had to ask again."""
 _SET = re.compile(r"\{ ([^{}]*) \}")
 
 
@@ -51,7 +53,12 @@ def picture(world):
     return Counter(map(blurred, facts))
 
 
-def differences(expected, found):
+def differences(expected, found, retried):
+    if retried:
+        expected, found = (
+            Counter(_COUNTERS.sub("*", fact) for fact in each.elements())
+            for each in (expected, found)
+        )
     return [
         *(f"missing ({count}): {fact}" for fact, count in (expected - found).items()),
         *(f"extra ({count}): {fact}" for fact, count in (found - expected).items()),
@@ -66,11 +73,10 @@ def _record_fact(record):
     return f"the record {record.kind} {msgspec.json.encode(fields, order='sorted').decode()}"
 
 
-_HISTORY = ("receipt", "scaling-activity")
+_HISTORY = ("insight-history", "receipt", "scaling-activity")
 """Kinds that tell how the end was reached, and are bounded in age or number."""
 _BY_CHANCE = {
-    "volume": ("modification",),
-    "volume-status": ("modification",),
+    "etcd-snapshot": ("saved",),
     "auth-map": ("version",),
     "cluster-keys": ("webhook_token",),
 }

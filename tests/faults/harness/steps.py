@@ -3,6 +3,9 @@
 import asyncio
 from contextvars import ContextVar
 from enum import Enum
+from errno import EIO
+
+from marram.linux.commands import CommandFailed
 
 STALL_SECONDS = 2
 INJECTED = "An injected failure."
@@ -43,13 +46,15 @@ class Steps:
         await asyncio.sleep(0)
         fault = self._fault_at(name, faults)
         if fault is Fault.FAIL:
-            raise error(INJECTED)
+            raise _failure(error)
         if fault is Fault.STALL:
             await asyncio.sleep(STALL_SECONDS)
         if fault is Fault.REPEAT:
             effect()
         try:
             return effect()
+        except (OSError, CommandFailed) as refusal:
+            raise _failure(OSError) if fault is Fault.REPEAT else refusal from None
         finally:
             if fault is Fault.STALL:
                 await asyncio.sleep(STALL_SECONDS)
@@ -66,7 +71,11 @@ class Steps:
 
     def _afterwards(self, fault, error):
         if fault is Fault.FAIL_AFTER:
-            raise error(INJECTED)
+            raise _failure(error)
         if fault is Fault.CRASH:
             self._crash()
             raise asyncio.CancelledError
+
+
+def _failure(kind):
+    return OSError(EIO, INJECTED) if kind is OSError else kind(INJECTED)

@@ -33,7 +33,7 @@ class World:
     def __init__(self, patch, folder, share, only):
         self.errors = []
         """Those that the service has logged."""
-        self.failed = set()
+        self.failed, self.retried = set(), False
         self.free_bytes = 1 << 40
         settings = Settings(home=Home(folder), cache=folder, memory_mib=64 * 1024)
         self.site = Site(settings.home.state, NamedLayers(folder))
@@ -62,10 +62,12 @@ class World:
         waits = (fact for fact in picture(self) if " waits for " in fact)
         raise TimeoutError("\n".join(["It never came about.", *waits, *self.errors]))
 
-    def accept_failure(self, record):
+    def accept_failure(self, record, *, lasting=True):
         """A request may fail for good, if its record names the cause. The story then asks again."""
         assert INJECTED in repr(record), record
-        self.failed.add(record.id)
+        self.retried = True
+        if lasting:
+            self.failed.add(record.id)
 
     async def restart_after(self, absence):
         """The service is away for so long, while workloads run on."""

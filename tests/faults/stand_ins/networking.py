@@ -3,6 +3,7 @@
 import copy
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 
 from marram.host import agent, uplink
@@ -37,8 +38,7 @@ class Networking:
         self._steps = steps
         self._current = HOST
         for name in ("exists", "create", "delete", "entered", "reference", "listen"):
-            method = getattr(self, f"_{name}")
-            patch.setattr(Namespace, name, lambda own, *more, call=method: call(own.path, *more))
+            patch.setattr(Namespace, name, _by_path(getattr(self, f"_{name}")))
         for function, stand_in in {
             network.ip: self._ip,
             network.ip_query: self._query,
@@ -203,6 +203,10 @@ class Networking:
             stack.routes = {k: r for k, r in stack.routes.items() if r.get("dev") != name}
             if link.peer:
                 self._delete_link(*link.peer)
+
+
+def _by_path(method):
+    return wraps(method)(lambda namespace, *more: method(namespace.path, *more))
 
 
 def _after(keyword, words):

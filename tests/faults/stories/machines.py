@@ -138,6 +138,8 @@ async def _grow(world, volume):
     while state(world.service.records) != "completed":
         await world.aws.ec2.ModifyVolume(VolumeId=volume, Size=2)
         await world.until(lambda tx: state(tx) != "modifying")
+        if state(tx := world.service.records) == "failed":
+            world.accept_failure(tx.require(VolumeStatus, volume), lasting=False)
 
 
 async def _take_snapshot(world, volume):
@@ -150,4 +152,6 @@ async def _take_snapshot(world, volume):
 
 async def _outcome(world, kind, id, undecided):
     await world.until(lambda tx: (status := tx.get(kind, id)) and status.state != undecided)
-    return world.service.records.require(kind, id).state
+    if (status := world.service.records.require(kind, id)).state == "error":
+        world.accept_failure(status, lasting=False)
+    return status.state
