@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 from marram.host import aborted_disks, hardware, sandboxes
 from marram.host.container_volumes import ContainerVolumes
@@ -67,7 +69,9 @@ class Containers:
         patch.setattr(Runc, "loops", lambda _, name: None)
         patch.setattr(Site, "runc", Path("runc"))
         patch.setattr(sandboxes, "Process", lambda pid: _Process(self._with_pid(pid), steps))
-        patch.setattr(aborted_disks, "_afflicted", lambda _: dict.fromkeys(self.read_only, "root"))
+        patch.setattr(aborted_disks, "_aborts", lambda: dict.fromkeys(self.read_only, math.inf))
+        patch.setattr(aborted_disks, "disks_of", _root_disk)
+        patch.setattr(sandboxes.Sandboxes, "started_ids", lambda _: list(self.sandboxes))
         replace(patch, hardware.describe_hardware, lambda *_: {})
         replace(patch, disks.ensure_disk, lambda path, size_gib: path.touch() or path)
 
@@ -89,6 +93,7 @@ class Containers:
         if spec.network and spec.network.name not in self._networking.stacks:
             raise CommandFailed(f"The sandbox did not start: there is no {spec.network}.")
         spec.console.touch()
+        (bundle / "config.json").touch()
         self.sandboxes[name] = Sandbox(name, bundle, spec, next(self._pids))
         self._on_start(self.sandboxes[name])
 
@@ -128,6 +133,11 @@ class Containers:
             if sandbox.pid == pid and sandbox.runs:
                 return sandbox
         raise ProcessLookupError(pid)
+
+
+def _root_disk(runc, id):
+    """Its device has the machine's name."""
+    return {"root": SimpleNamespace(device=SimpleNamespace(node=Path(id)))}
 
 
 class _Process:
