@@ -79,7 +79,8 @@ def begin(record: Record, operation: Object, target: Target) -> None:
     notes = [each for each in operation.get("info") or () if each["name"] not in (INPUTS, RUN)]
     notes += [{"name": INPUTS, "value": target.id}, {"name": RUN, "value": secrets.token_hex(8)}]
     record.operation = operation | {"info": notes, "sync": operation.get("sync") or {}}
-    result = {"revision": "", "resources": [], NAMESPACE_METADATA: target.namespace_metadata}
+    result: Object = {"revision": "", "resources": []}
+    result[NAMESPACE_METADATA] = target.namespace_metadata
     record.status["operationState"] = {
         "operation": record.operation,
         "phase": "Running",
