@@ -18,18 +18,18 @@ class Part(msgspec.Struct, frozen=True, rename="camel"):
     """A part of one of Argo CD's resources."""
 
 
-class Parameter(Part):
+class Parameter(Part, frozen=True):
     name: str
     value: str = ""
     force_string: bool = False
 
 
-class FileParameter(Part):
+class FileParameter(Part, frozen=True):
     name: str
     path: str
 
 
-class HelmOptions(Part):
+class HelmOptions(Part, frozen=True):
     release_name: str = ""
     namespace: str = ""
     value_files: tuple[str, ...] = ()
@@ -47,12 +47,12 @@ class HelmOptions(Part):
     api_versions: tuple[str, ...] = ()
 
 
-class Replicas(Part):
+class Replicas(Part, frozen=True):
     name: str
     count: int | str
 
 
-class KustomizeOptions(Part):
+class KustomizeOptions(Part, frozen=True):
     name_prefix: str = ""
     name_suffix: str = ""
     namespace: str = ""
@@ -71,13 +71,13 @@ class KustomizeOptions(Part):
     version: str = ""
 
 
-class DirectoryOptions(Part):
+class DirectoryOptions(Part, frozen=True):
     recurse: bool = False
     include: str = ""
     exclude: str = ""
 
 
-class Source(Part):
+class Source(Part, frozen=True):
     repo_url: str = msgspec.field(name="repoURL")
     path: str = ""
     chart: str = ""
@@ -89,7 +89,7 @@ class Source(Part):
     plugin: dict[str, Any] | None = None
 
 
-class Destination(Part):
+class Destination(Part, frozen=True):
     server: str = ""
     name: str = ""
     namespace: str = ""
@@ -100,37 +100,37 @@ class Destination(Part):
         return server == IN_CLUSTER_SERVER or self.name == IN_CLUSTER_NAME
 
 
-class Automated(Part):
+class Automated(Part, frozen=True):
     enabled: bool = True
     prune: bool = False
     self_heal: bool = False
     allow_empty: bool = False
 
 
-class Backoff(Part):
+class Backoff(Part, frozen=True):
     duration: str = "5s"
     factor: int = 2
     max_duration: str = "3m"
 
 
-class Retry(Part):
+class Retry(Part, frozen=True):
     limit: int = 0
     backoff: Backoff = Backoff()
 
 
-class NamespaceMetadata(Part):
+class NamespaceMetadata(Part, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class SyncPolicy(Part):
+class SyncPolicy(Part, frozen=True):
     automated: Automated | None = None
     retry: Retry | None = None
     sync_options: tuple[str, ...] = ()
     managed_namespace_metadata: NamespaceMetadata | None = None
 
 
-class IgnoredDifference(Part):
+class IgnoredDifference(Part, frozen=True):
     kind: str
     group: str = ""
     name: str = ""
@@ -140,7 +140,7 @@ class IgnoredDifference(Part):
     managed_fields_managers: tuple[str, ...] = ()
 
 
-class Application(Part):
+class Application(Part, frozen=True):
     name: str
     namespace: str
     destination: Destination

@@ -62,7 +62,7 @@ class Checkout:
 
     def walk(self, folder: str, recurse: bool = True) -> Iterator[tuple[str, str]]:
         """Each file's name below the folder, and its real path."""
-        pending = [("", folder, (folder,))]
+        pending: list[tuple[str, str, tuple[str, ...]]] = [("", folder, (folder,))]
         seen = 0
         while pending:
             prefix, current, above = pending.pop()

@@ -96,7 +96,7 @@ def find_own(platform: Platform, renderer: Renderer, rendered: Rendered) -> Own 
 
 def installer_of(platform: Platform, own: Own | None) -> Application:
     name, namespace = (platform.path / platform.root).name, ARGO_NAMESPACE
-    source = bootstrap_source(platform) | {"repoURL": str(platform.path)}
+    source: Object = bootstrap_source(platform) | {"repoURL": str(platform.path)}
     if own:
         name, namespace = own.application.name, own.application.destination.namespace
     if "helm" in source:

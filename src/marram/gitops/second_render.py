@@ -90,7 +90,9 @@ class SecondRender:
                 return renders[1:], None
             renders.append(rendered)
             own = find_own(self._platform, self._renderer, rendered)
-        return renders[1:], own and RenderError("The root's own spec never stops changing.")
+        return renders[1:], RenderError(
+            "The root's own spec never stops changing."
+        ) if own else None
 
     def _lost_inputs(self) -> Iterator[_Input]:
         platform, installer = self._platform, self._root.installer

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from marram.gitops.data import at, list_at, mapping_at, strings, text_at, texts_at
+from marram.gitops.kinds import GroupKind
 from marram.gitops.rules import pods
 from marram.gitops.tree import Key, Resource, Tree
 
@@ -25,7 +26,7 @@ _SECRET_NAMED_AT = {
     "OnePasswordItem": ("name",),
 }
 # Operators that name what they make after the object, with these endings.
-_ENDINGS = {
+_ENDINGS: dict[GroupKind, dict[str, tuple[str, ...]]] = {
     ("postgresql.cnpg.io", "Cluster"): {
         "Secret": ("-app", "-superuser", "-ca", "-server", "-replication"),
         "Service": ("-rw", "-ro", "-r"),

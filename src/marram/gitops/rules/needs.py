@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from marram.gitops.data import list_at, text_at
-from marram.gitops.findings import Finding, some
+from marram.gitops.findings import Finding, Severity, some
 from marram.gitops.rules import pods
 from marram.gitops.rules.makers import Makers, certificates_of, doubt_about
 from marram.gitops.tree import Key, Node, Resource, Tree
@@ -52,7 +52,7 @@ def _missing(key: Key, needing: list[Resource], without: str, doubt: str) -> Fin
         f"{'is known to make' if doubt else 'makes'} it.{without} {doubt}{' ' * bool(doubt)}"
         f"Add it, or if it is made before the install, pass --provides {str(key).lower()}."
     )
-    severity = "unverified" if doubt else "warning" if without else "error"
+    severity: Severity = "unverified" if doubt else "warning" if without else "error"
     return needing[0].finding("missing-secret", severity, message)
 
 

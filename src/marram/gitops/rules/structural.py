@@ -56,8 +56,8 @@ def _validate_members(value: Object, schema: Object, path: Path) -> Iterator[Mis
     for name, each in value.items():
         if each is None or (is_resource and name in _OF_EVERY_OBJECT):
             continue
-        if isinstance(member := known.get(name, others), dict):
-            yield from validate(each, member, (*path, name))
+        if isinstance(wanted := known.get(name, others), dict):
+            yield from validate(each, wanted, (*path, name))
         elif not is_open and (path or name != "status"):
             yield Misfit((*path, name), "is not a known field", is_unknown=True)
 
