@@ -10,7 +10,10 @@ from pathlib import Path
 from benchmarks.addons import addon_latencies
 from benchmarks.balancer import balancer_throughput
 from benchmarks.figures import HEADER, RUNS, Figure
+from benchmarks.healing import healing_figures
 from benchmarks.launch import launch_figures
+from benchmarks.pausing import pausing_figures
+from benchmarks.platform import platform_figures
 from benchmarks.volumes import volume_figures
 from tests.support.clusters import Cluster, public_network
 from tests.support.installation import Installation
@@ -33,7 +36,19 @@ def applications(marram, _):
         yield Figure(f"seconds until {name}", seconds, pod, at_most=2 + 2 / pod)
 
 
-PARTS = {"launch": launch_figures, "volumes": volumes, "applications": applications}
+def healing(marram, _):
+    marram.marram("up")
+    return healing_figures(marram)
+
+
+PARTS = {
+    "launch": launch_figures,
+    "volumes": volumes,
+    "applications": applications,
+    "healing": healing,
+    "pausing": pausing_figures,
+    "platform": lambda *_: platform_figures(),
+}
 
 
 def measure(part):
