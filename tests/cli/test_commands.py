@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from marram.images.tools import HELM
+from marram.images.tools import HELM, KUSTOMIZE
 from marram.wire.eks_token import read_token
 from marram.wire.sigv4 import read_signature
 
@@ -51,7 +51,8 @@ def test_setup_without_root_gives_the_command(marram, monkeypatch):
 def test_setup_of_a_full_cache_needs_no_root(marram, cache, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert "Helm is not in the cache" in marram("setup", "--all").err
-    cache.tree(HELM).mkdir(parents=True)
+    for tool in (HELM, KUSTOMIZE):
+        cache.tree(tool).mkdir(parents=True)
     outcome = marram("setup", "--all")
     assert (outcome.code, outcome.out) == (0, f"{cache.root} has Kubernetes 1.32, 1.33, 1.34.\n")
 

@@ -34,43 +34,43 @@ log = structlog.get_logger()
 
 class Affliction(NamedTuple):
     instance_id: str
-    booted: float
+    generation: str
 
 
 def aborted_disks(database: Database, site: Site) -> Reconciler:
     sandboxes = Sandboxes(site)
-    rebooting: set[Affliction] = set()
 
     async def reconcile(_: str) -> Outcome:
         afflicted = await asyncio.to_thread(lambda: set(_afflicted(sandboxes)))
-        rebooting.intersection_update(afflicted)
         if afflicted and shortage(site):
             waiting_for = f"room on the host's disk, to reboot {min(afflicted).instance_id}"
             return Outcome(f"{waiting_for}, where a disk has turned read-only", RECHECK_SECONDS)
-        for each in afflicted - rebooting:
-            log.warning("rebooting a machine whose disk turned read-only", id=each.instance_id)
-            await database.transact(partial(_reboot, each.instance_id))
-            rebooting.add(each)
+        for each in afflicted:
+            if await database.transact(partial(_reboot, each)):
+                log.warning("rebooting a machine whose disk turned read-only", id=each.instance_id)
         return Outcome(again_in=RECHECK_SECONDS)
 
     return Reconciler("aborted-disks", Host, reconcile)
 
 
-def _reboot(id: str, tx: Transaction) -> None:
-    if instance := tx.get(Instance, id):
-        tx.update(instance, reboots=instance.reboots + 1)
+def _reboot(affliction: Affliction, tx: Transaction) -> Instance | None:
+    """Not if a reboot is already on its way."""
+    instance = tx.get(Instance, affliction.instance_id)
+    if instance and instance.generation == affliction.generation:
+        return tx.update(instance, reboots=instance.reboots + 1)
+    return None
 
 
 def _afflicted(sandboxes: Sandboxes) -> Iterator[Affliction]:
     aborts = dict(_aborts())
     for id in sandboxes.started_ids() if aborts else ():
         with suppress(FileNotFoundError):
-            started = sandboxes.started(id)
+            running, started = sandboxes.runc.find(id), sandboxes.started(id)
             # A file system remembers its last error through later mounts.
-            if recent := {name for name, time in aborts.items() if time > started}:
+            if running and (recent := {name for name, time in aborts.items() if time > started}):
                 disks = disks_of(sandboxes.runc, id).values()
                 if any(use.device.node.name in recent for use in disks):
-                    yield Affliction(id, started)
+                    yield Affliction(id, running.generation)
 
 
 def _aborts() -> Iterator[tuple[str, int]]:

@@ -98,7 +98,7 @@ class Machines:
         return SETTLED
 
     async def _keep_running(self, instance: Instance) -> Outcome:
-        generation = f"{instance.starts}.{instance.reboots}"
+        generation = instance.generation
         running = await self._driver.running(instance.id)
         if running is None and (left := self._left_dead(instance, generation)):
             await self._report(instance, "starting", "Its machine died.", dead=True)

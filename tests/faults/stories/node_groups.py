@@ -1,7 +1,9 @@
 """A node group, from its creation to its deletion."""
 
+from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.nodes import Node
+from marram.cloud.elb.records import Target
 from marram.kube.objects import manifest
 from tests.faults.stories.scenery import (
     GROUP,
@@ -19,6 +21,8 @@ async def scaling_story(world):
     await create_cluster(world, network, bootstrapSelfManagedAddons=False)
     async with world.workflow("create a node group"):
         await create_group(world, network, 1)
+    async with world.workflow("put a node group behind a target group"):
+        await _attach_target_group(world, network)
     async with world.workflow("scale a node group up"):
         await _resize(world, 2)
     async with world.workflow("label a node group"):
@@ -61,6 +65,17 @@ def put_pods(world):
 
 async def has_nodes(world, count):
     await world.until(lambda tx: [node.ready for node in tx.all(Node)] == [True] * count)
+
+
+async def _attach_target_group(world, network):
+    made = await world.aws.elbv2.CreateTargetGroup(
+        Name="web", Protocol="HTTP", Port=80, VpcId=network.vpc
+    )
+    await world.aws.autoscaling.AttachLoadBalancerTargetGroups(
+        AutoScalingGroupName=world.service.records.find(AutoScalingGroup).name,
+        TargetGroupARNs=[made["TargetGroups"][0]["TargetGroupArn"]],
+    )
+    await world.until(lambda tx: tx.all(Target))
 
 
 async def _terminate_node(world, old):

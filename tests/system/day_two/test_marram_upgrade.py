@@ -71,10 +71,6 @@ def test_an_upgrade_migrates_the_store_and_restarts_nothing(new_installation):
     assert marram.status()["pid"] != service_pid
     assert format_of(marram.home.store) == FORMAT_VERSION
     assert format_of(marram.home.state / "store.format-1.db") == 1
-    import shutil
-
-    shutil.copy(marram.home.state / "store.format-1.db", "/var/tmp/HOST/f1.db")
-    shutil.copy(marram.home.store_key, "/var/tmp/HOST/f1.key")  # TEMP
     # A new node shows that the reconcilers have been round, and that old and new work together.
     marram.marram("cluster", "create", "old", "--nodes=2")
     until(lambda: [*map(is_ready, get("nodes")["items"])] == [True, True])

@@ -273,6 +273,11 @@ class Instance(Record, frozen=True, kw_only=True):
     terminated: datetime | None = None
     """Set once its machine is gone. The record stays a while for DescribeInstances."""
 
+    @property
+    def generation(self) -> str:
+        """A machine that booted as another must boot again."""
+        return f"{self.starts}.{self.reboots}"
+
     def uses(self) -> Iterable[str]:
         if self.terminated:
             return []
