@@ -57,7 +57,8 @@ class SecondRender:
         if not renders and isinstance(failure, Unavailable):
             message = f"The root's second render cannot be compared with its first. {failure}"
             return Sequel([], [self._finding("unverified", message)])
-        lost = list(self._lost_inputs())
+        differing = self._differing_values()
+        lost = list(self._lost_inputs(set(differing)))
         effects = list(pool.map(self._effect, lost))
         sequel = _in_words([self._root.rendered, *renders], failure)
         findings = [
@@ -72,11 +73,11 @@ class SecondRender:
         if findings:
             return Sequel(renders, findings, loses_values=True)
         is_broken = failure and not isinstance(failure, Unavailable)
-        fix = "Give the installer the same values as the root's own Application."
+        which = f", for {some(differing)}" if differing else ""
+        fix = f"Give the installer the same values as the root's own Application{which}."
         finding = self._finding("error" if is_broken else "warning", f"{sequel} {fix}")
-        # A folder has no values to differ in, and a chart that varies has a rule of its own.
-        is_by_values = self._root.is_chart and not self._root.rendered.may_vary
-        return Sequel(renders, [finding] if is_by_values or failure else [])
+        # With equal values a render may still differ, as by a second source, and lose nothing.
+        return Sequel(renders, [finding] if differing or failure else [])
 
     def _renders(self) -> tuple[list[Rendered], RenderError | None]:
         renders = [self._root.rendered]
@@ -94,16 +95,23 @@ class SecondRender:
             "The root's own spec never stops changing."
         ) if own else None
 
-    def _lost_inputs(self) -> Iterator[_Input]:
-        platform, installer = self._platform, self._root.installer
-        if not platform.parameters and not platform.value_files:
-            return
+    def _differing_values(self) -> list[str]:
+        """A null is no value: Helm drops a chart's own if its values.yaml is named again."""
+        if not self._root.is_chart:
+            return []
+        installer = self._root.installer
         given = self._values(installer.sources[0], installer)
         try:
             kept = self._values(self._own.source, self._own.application)
         except RenderError:
-            return  # which the second render reports
-        lost = set(map(dotted, differences(given, kept)))
+            return []  # which the second render reports
+        stated = {
+            path for each in (given, kept) for path, leaf in leaves(each) if leaf not in (None, {})
+        }
+        return [dotted(path) for path in differences(given, kept) if path in stated]
+
+    def _lost_inputs(self, lost: set[str]) -> Iterator[_Input]:
+        platform = self._platform
         for name, value in platform.parameters:
             key = name.replace("\\.", ".")
             if below := {p for p in lost if p == key or p.startswith((f"{key}.", f"{key}["))}:

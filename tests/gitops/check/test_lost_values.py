@@ -42,6 +42,23 @@ def test_each_value_that_matters_and_is_lost_is_an_error_and_what_it_breaks_a_wa
     assert bench.check(repeated, **given) == []
 
 
+def test_a_render_that_differs_only_in_nulls_loses_nothing(bench):
+    files = tree({"parameters": [DOMAIN], "valueFiles": ["values.yaml"]}) | {
+        "root/values.yaml": "{domain: '', extra: false, site: {name: null}}",
+        "root/templates/site.yaml": [
+            core("ConfigMap", "site", data={"it": "{{ toJson .Values.site }}"})
+        ],
+    }
+    assert bench.check(files, set=("domain=shop.test",)) == []
+
+
+def test_a_value_that_only_the_roots_own_application_gives_is_a_warning(bench):
+    files = tree({"parameters": [DOMAIN], "valueFiles": ["values_large.yaml"]})
+    (finding,) = findings = bench.check(files, set=("domain=shop.test",))
+    assert summary(findings) == [("lost-value", "warning")]
+    assert finding.message.endswith("own Application, for extra.")
+
+
 def test_a_value_that_the_root_requires_is_lost_too(bench):
     files = tree({}) | {
         "root/templates/guard.yaml": '{{ $_ := required "no token" .Values.token }}'
