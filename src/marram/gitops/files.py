@@ -8,12 +8,13 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from marram.gitops.errors import RenderError
-from marram.kube.documents import DocumentError, read_with_lines
+from marram.kube.documents import DocumentError, TooManyValues, read_with_lines
 
 MAX_FILES = 100_000
 MAX_BYTES = 256 << 20
@@ -119,6 +120,15 @@ def read_yaml(content: bytes, name: str) -> list[tuple[int, Any]]:
         return _documents(tidied(content))
     except DocumentError as error:
         raise RenderError(f"{name}, {error}.") from None
+
+
+def refuse_alias_bomb(content: bytes, name: str) -> None:
+    """For a file that need not be YAML at all."""
+    with suppress(DocumentError):
+        try:
+            _documents(tidied(content))
+        except TooManyValues as error:
+            raise RenderError(f"{name}, {error}.") from None
 
 
 def read_mapping(content: bytes, name: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from marram.gitops.applications import KustomizeOptions
-from marram.gitops.data import list_at, mapping_at, texts_at
+from marram.gitops.data import list_at, mapping_at, strings, texts_at
 from marram.gitops.errors import RenderError, Unavailable
 from marram.gitops.files import (
     YAML_SUFFIXES,
@@ -17,6 +17,7 @@ from marram.gitops.files import (
     Files,
     read_mapping,
     read_yaml,
+    refuse_alias_bomb,
     write_files,
 )
 from marram.gitops.manifests import Output, manifests_of
@@ -74,11 +75,10 @@ def gather(checkout: Checkout, folder: str, options: KustomizeOptions) -> Build:
 
 def render(tools: Tools, build: Build, scratch: Path) -> Output:
     files, top = build.files, build.kustomization
-    # Kustomize would expand an alias bomb until its memory ran out.
-    for name, content in files.items():
-        if name.endswith(YAML_SUFFIXES) and _ANCHOR.search(content) and _is_named(name, files):
-            read_yaml(content, name)
-    write_files(scratch, files | {top: _overridden(files[top], top, build.options)})
+    files = files | {top: _overridden(files[top], top, build.options)}
+    for name, content in _anchored(files):
+        refuse_alias_bomb(content, name)  # which Kustomize would expand until its memory ran out
+    write_files(scratch, files)
     folder = (scratch / top).parent
     try:
         for arguments in _edits(build.options):
@@ -93,6 +93,16 @@ def render(tools: Tools, build: Build, scratch: Path) -> Output:
         raise _located(error, build, scratch) from None
     documents = read_yaml(output, f"What {top} renders")
     return Output(list(manifests_of(((0, each) for _, each in documents), top)))
+
+
+def _anchored(files: Files) -> Iterator[tuple[str, bytes]]:
+    """What may have aliases, of all that Kustomize may read: files of any name, and inline YAML."""
+    for name, content in files.items():
+        if posixpath.basename(name) in _NAMES:
+            inline = (text.encode() for text in strings(read_mapping(content, name)))
+            yield from ((f"A patch in {name}", text) for text in inline if _ANCHOR.search(text))
+        elif _ANCHOR.search(content) and _is_named(name, files):
+            yield name, content
 
 
 def _is_named(name: str, files: Files) -> bool:

@@ -41,6 +41,10 @@ class DocumentError(Exception):
     """The text is malformed, or too large."""
 
 
+class TooManyValues(DocumentError):
+    """As when its aliases multiply."""
+
+
 def read_documents(text: str, max_values: int) -> list[Any]:
     """The documents that are not empty. An alias counts for as many values as it stands for."""
     return [document for _, document in read_with_lines(text, max_values)]
@@ -120,7 +124,8 @@ class _Reader:
             value = self._mapping(depth + 1) if is_mapping else self._sequence(depth + 1)
         if self._count > self._max_values:
             through = ", with its aliases expanded" if self._anchors else ""
-            raise _refusal(event, f"it has more than {self._max_values} values{through}")
+            cause = f"it has more than {self._max_values} values{through}"
+            raise TooManyValues(f"line {_line(event.start_mark)}: {cause}")
         if event.anchor:
             self._anchors[event.anchor] = value, self._count - before
         return value

@@ -68,6 +68,8 @@ def test_scalars_have_the_types_that_kubernetes_gives_them():
         ({"app/Chart.yaml": CHART, "app/values.yaml": BOMB}, "app/values.yaml, .* aliases"),
         ({"app/Chart.yaml": CHART, "app/templates/it.yaml": "a: 1\nb: c: d"}, "it.yaml.* line 2"),
         ({"app/kustomization.yaml": "resources: [it.yaml]", "app/it.yaml": BOMB}, "aliases"),
+        ({"app/kustomization.yaml": "resources: [it.txt]", "app/it.txt": BOMB}, "it.txt.*aliases"),
+        ({"app/kustomization.yaml": [{"patches": [{"patch": BOMB}]}]}, "A patch in .*aliases"),
         (
             {"app/kustomization.yaml": "resources: [it.yaml]", "app/it.yaml": "a: ["},
             "it.yaml, line",
@@ -102,6 +104,15 @@ def test_nothing_outside_the_repository_is_read(bench, files, source):
     with pytest.raises(RenderError, match="leaves the repository"):
         bench.render(files, source)
     assert bench.runs == []
+
+
+def test_a_file_that_kustomize_only_copies_need_not_be_yaml(bench):
+    text = "{% for each in all %}\nkey: &each: [\n"
+    kustomization = "configMapGenerator: [{name: it, files: [jinja.yaml]}]"
+    (made,) = bench.render(
+        {"app/kustomization.yaml": kustomization, "app/jinja.yaml": text}
+    ).objects
+    assert made["data"] == {"jinja.yaml": text}
 
 
 def test_a_link_within_the_repository_is_followed_but_not_for_ever(bench):
