@@ -8,6 +8,7 @@ import pytest
 from marram.daemon.settings import load_settings
 from marram.images.cache import Cache
 from marram.images.releases import ARCHITECTURE, DEFAULT_MINOR, RELEASES
+from marram.images.tools import HELM, KUSTOMIZE
 
 CACHE = Cache(load_settings().cache)
 
@@ -92,3 +93,11 @@ def test_containerd_imports_the_system_images(in_image):
     """)
     images = [f"marram.internal/{name}:1" for name in ("busybox", "node-usr", "pause")]
     assert output.split() == [*images, "root", "busybox"]
+
+
+@pytest.mark.parametrize("tool", [HELM, KUSTOMIZE], ids=lambda tool: tool.name)
+def test_the_hosts_tools_are_there_so_that_no_rendering_test_is_skipped(tool):
+    name, _, version = tool.name.partition("-")
+    assert CACHE.has(tool), "Run `sudo marram setup --all`."
+    command = [CACHE.tree(tool) / "bin" / name, "version"]
+    assert version in subprocess.check_output(command, text=True, env={})

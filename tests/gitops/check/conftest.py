@@ -27,6 +27,7 @@ class Bench:
 
     def _use(self, program):
         if not program.exists():
+            # Only --quick can pass so: any other run has test_built_image, which then fails.
             pytest.skip(f"needs {program.name}, which `marram setup --all` fetches")
         self.runs.append(program.name)
 
