@@ -7,7 +7,7 @@ from pathlib import Path
 from cyclopts import App
 
 from marram.cli.platform_install import install
-from marram.cli.platform_options import Options, load_platform, open_renderer
+from marram.cli.platform_options import Options, escape_unwritable, load_platform, open_renderer
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
@@ -46,12 +46,15 @@ def check(
     from marram.gitops import check as checks
     from marram.gitops.reports import as_json, as_sarif, as_text
 
+    escape_unwritable()
     try:
         if (json and sarif) or (all_sizes and options.size):
             both = "--json and --sarif" if json and sarif else "--size and --all-sizes"
             raise UserError(f"{both} do not go together.")
         chosen = load_platform(path, options)
         sizes = chosen.sizes if all_sizes else []
+        if all_sizes and not sizes:
+            raise UserError(f"{chosen.root} has no values_SIZE.yaml. Leave out --all-sizes.")
         profiles = {size: load_platform(path, replace(options, size=size)) for size in sizes}
         with open_renderer(chosen) as renderer:
             findings = (

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from marram.cli.platform_options import Options, load_platform
+from marram.cli.platform_options import Options, escape_unwritable, load_platform
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
@@ -49,6 +49,7 @@ def install(
     from marram.kube.contexts import ContextError
     from marram.kube.objects import KubeError
 
+    escape_unwritable()
     try:
         if bool(cluster) == bool(kubeconfig) or bool(kubeconfig) != bool(context):
             raise UserError("Give either --cluster NAME, or --kubeconfig FILE and --context NAME.")

@@ -1,6 +1,7 @@
 """What `marram platform check` and `install` share: their options, and their renderer."""
 
 import gc
+import io
 import os
 import sys
 import tempfile
@@ -40,6 +41,12 @@ class Options:
     """Another URL that is this checkout, besides its remotes and the root's own source."""
     kubernetes: str = ""
     """The version that charts are told. The default is that of a new Marram cluster."""
+
+
+def escape_unwritable() -> None:
+    """A tree's names are printed, and the locale may lack their letters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def load_platform(path: Path, options: Options) -> "Platform":

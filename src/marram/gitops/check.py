@@ -13,7 +13,7 @@ from marram.gitops.growing import Grower
 from marram.gitops.platform import SETTINGS_FILE, Platform
 from marram.gitops.rendering import Capabilities, Rendered, Renderer
 from marram.gitops.root import ARGO_NAMESPACE, Root, render_root
-from marram.gitops.rules import applying, dns, needs, order, ports, projects, schemas
+from marram.gitops.rules import applying, dns, needs, order, ports, projects, schemas, spelling
 from marram.gitops.second_render import SecondRender, Sequel
 from marram.gitops.tree import Node, Tree
 
@@ -28,6 +28,9 @@ _RULES: tuple[Callable[[Tree], Iterable[Finding]], ...] = (
     dns.rewrites_of_everything,
     schemas.misfits,
     schemas.unserved_kinds,
+    spelling.unknown_application_fields,
+    spelling.misspelt_metadata,
+    spelling.misspelt_hooks,
     order.kinds_before_crds,
     order.claims_before_pods,
     projects.refused,
@@ -70,6 +73,11 @@ def _findings(platform: Platform, renderer: Renderer, installing: bool) -> list[
             known = ", ".join(RULES)
             raise RenderError(f"{SETTINGS_FILE} waives {waiver.rule!r}. The rules are {known}.")
     root = render_root(platform, renderer)
+    if not root.objects:
+        raise RenderError(
+            f"{platform.root} renders no objects, so there is nothing to check. A chart may need "
+            "--size or --set, and a plain folder is read only at its top level."
+        )
     # Spare threads keep the cores busy while others parse, or wait for a network.
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 2)
     try:

@@ -9,6 +9,8 @@ from marram.gitops.kinds import CRD, GroupKind, defined_by, group_kind
 from marram.kube.objects import Object
 
 PHASES = ("PreSync", "Sync", "PostSync", "SyncFail", "PostDelete")
+HOOK, WAVE = "argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave"
+INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 _HELM_PHASES = {
     "pre-install": "PreSync",
@@ -44,32 +46,32 @@ class Step:
 
 
 def is_hook(object: Object) -> bool:
-    if argo := _listed(object, "argocd.argoproj.io/hook"):
+    if argo := listed(object, HOOK):
         return argo != ["Skip"]
-    return _listed(object, "helm.sh/hook") not in ([], ["crd-install"])
+    return listed(object, "helm.sh/hook") not in ([], ["crd-install"])
 
 
 def phases(object: Object) -> tuple[str, ...]:
     """Empty for an object that is never applied. Argo CD's annotation overrides Helm's."""
-    named = _listed(object, "argocd.argoproj.io/hook")
+    named = listed(object, HOOK)
     if "Skip" in named:
         return ()
     if not is_hook(object):
         return ("Sync",)
-    named = named or [_HELM_PHASES.get(each, "") for each in _listed(object, "helm.sh/hook")]
+    named = named or [_HELM_PHASES.get(each, "") for each in listed(object, "helm.sh/hook")]
     return tuple(phase for phase in PHASES if phase in named)
 
 
 def wave(object: Object) -> int:
-    for name in ("argocd.argoproj.io/sync-wave", "helm.sh/hook-weight"):
-        if re.fullmatch(r"[-+]?[0-9]{1,18}", text := annotation(object, name)):
+    for name in (WAVE, "helm.sh/hook-weight"):
+        if INTEGER.fullmatch(text := annotation(object, name)):
             return int(text)
     return 0
 
 
 def stated_delete_policies(object: Object) -> frozenset[str]:
-    helm = (_POLICIES.get(each, "") for each in _listed(object, "helm.sh/hook-delete-policy"))
-    named = {*_listed(object, "argocd.argoproj.io/hook-delete-policy"), *helm}
+    helm = (_POLICIES.get(each, "") for each in listed(object, "helm.sh/hook-delete-policy"))
+    named = {*listed(object, "argocd.argoproj.io/hook-delete-policy"), *helm}
     return frozenset(named.intersection(_POLICIES.values()))
 
 
@@ -78,7 +80,7 @@ def delete_policies(object: Object) -> frozenset[str]:
 
 
 def has_option(object: Object, option: str) -> bool:
-    return option in _listed(object, "argocd.argoproj.io/sync-options")
+    return option in listed(object, "argocd.argoproj.io/sync-options")
 
 
 def plan(objects: Iterable[Object]) -> list[Step]:
@@ -109,5 +111,5 @@ def _order(step: Step) -> tuple[tuple[int, int], int, str]:
     return step.moment, rank, text_at(step.object, "metadata", "name")
 
 
-def _listed(object: Object, name: str) -> list[str]:
+def listed(object: Object, name: str) -> list[str]:
     return [each.strip() for each in annotation(object, name).split(",") if each.strip()]

@@ -153,13 +153,17 @@ class Tree:
             if namespace in (None, node.application.destination.namespace)
         ]
 
+    def resource_of(
+        self, node: Node, manifest: Manifest, moment: tuple[int, int] = (0, 0)
+    ) -> Resource:
+        (group, kind), metadata = group_kind(manifest.object), manifest.object["metadata"]
+        namespace = text_at(metadata, "namespace") or node.application.destination.namespace
+        namespace = "" if (group, kind) in self._cluster_scoped else namespace or "default"
+        name = text_at(metadata, "name") or text_at(metadata, "generateName")
+        return Resource(node, manifest, Key(node.cluster, kind, namespace, name), group, moment)
+
     def _resources(self, node: Node) -> Iterator[Resource]:
         manifests = {id(each.object): each for each in node.rendered.manifests}
         for step in hooks.plan(node.rendered.objects):
             if manifest := manifests.pop(id(step.object), None):
-                (group, kind), metadata = group_kind(step.object), step.object["metadata"]
-                namespace = text_at(metadata, "namespace") or node.application.destination.namespace
-                namespace = "" if (group, kind) in self._cluster_scoped else namespace or "default"
-                name = text_at(metadata, "name") or text_at(metadata, "generateName")
-                key = Key(node.cluster, kind, namespace, name)
-                yield Resource(node, manifest, key, group, step.moment)
+                yield self.resource_of(node, manifest, step.moment)

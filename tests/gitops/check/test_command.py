@@ -1,5 +1,6 @@
 """`marram platform check`, as a user runs it."""
 
+import io
 import json
 import os
 import subprocess
@@ -93,6 +94,14 @@ def test_all_sizes_names_those_that_have_each_fault(bench, run):
     assert run("--size", "large")[0] == 0
 
 
+def test_a_name_that_the_locale_cannot_write_is_escaped(bench, run, monkeypatch):
+    bench.write(FAULTY | {"web/it.yaml": [using_secret("café")]})
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert run()[0] == 1
+    output.seek(0)
+    assert r"shop/caf\xe9" in output.read()
+
+
 def test_a_remote_of_the_checkout_is_read_from_its_folder(bench, run):
     bench.write({"root/it.yaml": [application("web")], "web/it.yaml": [using_secret("it")]})
     for arguments in (
@@ -113,6 +122,8 @@ def test_a_remote_of_the_checkout_is_read_from_its_folder(bench, run):
         ({}, ["--set", "a=b"], "not a Helm chart"),
         ({}, ["--provides", "it"], "KIND/NAMESPACE/NAME"),
         ({}, ["--json", "--sarif"], "do not go together"),
+        ({}, ["--all-sizes"], "has no values_SIZE.yaml"),
+        ({"root/all.yaml": "", "root/below/it.yaml": [application("web")]}, [], "no objects"),
         ({}, ["--no-such-option"], "--no-such-option"),
         ({"root/all.yaml": "a: ["}, [], "root/all.yaml, line"),
         ({"platform.toml": "\nroot = "}, [], "platform.toml: Invalid value"),

@@ -230,6 +230,37 @@ def test_a_built_in_kind_must_be_served(bench):
     only(findings, "schema", "warning", "Use policy/v1")
 
 
+def test_a_misspelt_field_of_an_application_does_nothing(bench):
+    def check(**spec):
+        return bench.check_apps([application("web", **spec)], web=[])
+
+    findings = check(source={"helm": {"valuesFiles": []}})
+    only(findings, "schema", "warning", "spec.source.helm.valuesFiles", "Write valueFiles.")
+    only(check(syncOptions=["Prune=false"]), "schema", "warning", "spec.syncOptions", "Move it")
+    source = {"repoURL": URL, "path": "web", "name": "it", "helm": {"valueFiles": []}}
+    assert check(sources=[source], info=[{"name": "a", "value": "b"}]) == []
+
+
+def test_a_wave_is_a_whole_number_in_quotes(bench):
+    def check(wave):
+        object = core("ConfigMap", "it")
+        object["metadata"]["annotations"] = {"argocd.argoproj.io/sync-wave": wave}
+        return bench.check_apps(web=[object])
+
+    only(check(1), "schema", "error", "ConfigMap/shop/it", "sync-wave", "quotes")
+    only(check("1.5"), "schema", "warning", "'1.5'", "whole number")
+    assert check("-1") == []
+
+
+def test_a_hook_of_no_known_phase_never_runs(bench):
+    def check(phase):
+        job = noted(workload("Job"), hook=phase, hook_delete_policy="HookSucceeded")
+        return bench.check_apps(web=[job])
+
+    only(check("Presync"), "hook-policy", "warning", "Job/shop/web", "'Presync'", "PreSync")
+    assert check("PreSync, PostSync") == check("Skip") == []
+
+
 def test_a_kind_comes_no_earlier_than_its_crd(bench):
     def check(wave):
         return bench.check_apps(
