@@ -99,6 +99,7 @@ def _tuned_for_parsing() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or the collector would now go through them all, and again at exit
         gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
 
