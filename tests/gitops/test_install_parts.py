@@ -1,18 +1,20 @@
 """The parts of `marram platform install` that need no cluster."""
 
 import json
+from unittest import mock
 
 import httpx
 import pytest
 
 from marram.cli.platform_install_view import lines_of
 from marram.gitops.install.checkout import pack_checkout
+from marram.gitops.install.following import follow
 from marram.gitops.install.root_application import root_application
 from marram.gitops.install.tree import tree_of
 from marram.gitops.sync.checkouts import _unpack, pack
 from marram.kube.contexts import ContextError, access_to
 from marram.kube.kubeconfig import kubeconfig
-from marram.kube.objects import manifest
+from marram.kube.objects import KubeError, manifest
 from tests.support.syncing import commit
 
 BOOTSTRAP = {"path": "root", "helm": {"parameters": [{"name": "domain", "value": "x.test"}]}}
@@ -25,6 +27,14 @@ def application(name, automated=True, **status):
     return manifest("argoproj.io/v1alpha1", "Application", name, "argocd", spec=spec) | {
         "status": fine | status
     }
+
+
+async def test_an_application_that_is_pruned_at_the_deadline_is_no_error():
+    root = application("top")
+    cluster = mock.AsyncMock(serves=lambda _: False)
+    cluster.items.side_effect = [[root], []]
+    cluster.patch.side_effect = KubeError("It is gone.", 404)
+    assert (await follow(cluster, root, 0, lambda _: None)).state == "coming"
 
 
 def test_a_root_keeps_its_other_sources_and_cannot_undo_its_values():

@@ -71,5 +71,9 @@ async def _ask(cluster: Cluster, node: Node, root: Object, asked: dict[Ref, Obje
                 "syncOptions": policy.get("syncOptions") or [],
             },
         }
-    await cluster.patch(path_of(object), changes)
+    try:
+        await cluster.patch(path_of(object), changes)
+    except KubeError as error:
+        if error.status != 404:  # pruned since the look
+            raise
     asked[ref], node.state = object["spec"], "coming"
