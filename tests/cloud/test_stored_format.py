@@ -1,6 +1,6 @@
 """What a released Marram stored must still open: no kind or field goes, and no new one is required.
 
-`format_1.txt` lists each field of format 1 by its path from the record's kind, with `!` if it has
+`stored_fields.txt` lists each released field by its path from the record's kind, with `!` if it has
 no default. A change that breaks this test needs a migration.
 """
 
@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from marram.cloud.record import KINDS, Record
 
-RELEASED = Path(__file__).with_name("format_1.txt")
+RELEASED = Path(__file__).with_name("stored_fields.txt")
 
 
 def fields_of(path, kind):
@@ -27,7 +27,7 @@ def fields_of(path, kind):
         yield from fields_of(path, option)
 
 
-def test_records_of_format_1_still_decode(cloud):
+def test_released_records_still_decode(cloud):
     now = {}
     for name, kind in KINDS.items():
         name = f"{name}(secret)" if kind.secret else name

@@ -110,7 +110,11 @@ class Story:
         assert {user["UserName"] for user in users} >= {*self.promises}
         events = marram.client("logs").filter_log_events(logGroupName="kept")["events"]
         assert {event["message"] for event in events} >= {*self.promises}
-        until(lambda: self.find_addresses() == self.addresses)
+        until(self.has_its_addresses)
+
+    def has_its_addresses(self):
+        assert self.find_addresses() == self.addresses
+        return True
 
 
 def _markers():

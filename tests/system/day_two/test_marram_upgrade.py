@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -12,11 +11,10 @@ import pytest
 from marram.kube.objects import manifest
 from marram.store.sqlite import FORMAT_VERSION
 from tests.support.clusters import is_ready, name_of
-from tests.support.installation import CLONE, is_alive, run, until
+from tests.support.installation import is_alive, run, until
+from tests.support.last_release import release_environment
 from tests.support.storage import ADDON, claim, pod_with, storage_class
 
-RELEASE = "51d29b3"
-"""The last commit whose store has format 1."""
 BALANCERS = "aws-load-balancer-controller"
 SERVE = "echo served >/data/index.html; exec httpd -f -p 8080 -h /data"
 
@@ -24,9 +22,7 @@ SERVE = "echo served >/data/index.html; exec httpd -f -p 8080 -h /data"
 @pytest.mark.slow
 def test_an_upgrade_migrates_the_store_and_restarts_nothing(new_installation):
     marram = new_installation()
-    old = marram.shell | {"PYTHONPATH": str(checkout(marram.user_home))}
-    if run("marram", "setup", env=old, check=False).returncode != 0:
-        pytest.skip(f"The cache lacks the node image of {RELEASE}. Run its `marram setup`.")
+    old = marram.shell | release_environment(marram.user_home)
     run("marram", "up", env=old)
     addons = (f"--addon={ADDON}", f"--addon={BALANCERS}")
     run("marram", "cluster", "create", "old", "--nodes=1", *addons, env=old)
@@ -84,14 +80,6 @@ def test_an_upgrade_migrates_the_store_and_restarts_nothing(new_installation):
     assert "newer Marram" in run("marram", "up", env=old, check=False).stderr
     assert serves()
     assert sandboxes().items() >= before[1].items()
-
-
-def checkout(folder):
-    archive = subprocess.run(["git", "-C", CLONE, "archive", RELEASE, "src"], capture_output=True)
-    if archive.returncode != 0:
-        pytest.skip(f"This clone's history lacks {RELEASE}.")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder / "src"
 
 
 def format_of(path):
