@@ -261,7 +261,7 @@ def back_up_while_writing(story, folder):
 def restore_elsewhere(story, heir, archive, key):
     heir.marram("restore", archive, "--key", key)
     heir.marram("up")
-    heir.marram("cluster", "connect", "kept")
+    heir.marram("exec", "--", "aws", "eks", "update-kubeconfig", "--name=kept")
     story.marram = story.machine.marram = heir
     story.is_all_there()
     assert heir.home.settings_file.read_text() == "reserved_fraction = 0.0625\n"
