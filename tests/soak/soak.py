@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from marram.daemon import lock
@@ -72,13 +73,17 @@ class Soak:
             for pid in pids:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            until(lambda pids=pids: not any(map(is_alive, pids)))
+            until(partial(self._have_ended, pids))
             self._killed[victim] += 1
             if ledger := self._ledger_of(victim):
                 self._writes_at_kill[ledger] = ledger.acknowledged
             self._say(f"Kill {number}: {victim}.")
             if victim != SERVICE or left_down > LEFT_DOWN_SHARE:
                 self._start_service()
+
+    def _have_ended(self, pids):
+        # A dying process keeps its lock and its sockets for a moment after its program has gone.
+        return not any(map(is_alive, pids)) and lock.holder(self._marram.home) not in pids
 
     def _ripe(self, victim, random, load):
         """Its pids, once it has acknowledged a write since it was last killed."""
