@@ -74,7 +74,8 @@ def fetch(
         archive = _local(helm, Path(source))
     else:
         try:
-            archive = helm.pull(source, upstream.chart, chart_version or upstream.chart_version)
+            version = chart_version or upstream.chart_version
+            archive = helm.pull(source, upstream.chart or name, version)
         except HelmError as error:
             advice = "With no way to it, name a mirror or a file with --from."
             raise UserError(f"Helm cannot pull {name}: {error}\n{advice}") from None

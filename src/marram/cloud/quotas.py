@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from marram.cloud.elb.limits import BALANCERS_PER_TYPE, TARGET_GROUPS
 from marram.cloud.record import KINDS, Record
 from marram.cloud.transaction import Transaction
 from marram.store.interface import ABSENT
@@ -61,12 +62,16 @@ QUOTAS: Mapping[str, Quota] = {
     "volumes": Quota(50_000, "ec2", "volume", "VolumeLimitExceeded"),
     "snapshots": Quota(50_000, "ec2", "snapshot", "SnapshotLimitExceeded"),
     "application-load-balancers": Quota(
-        500, "elbv2", "load-balancer", "TooManyLoadBalancers", _of_type("application")
+        BALANCERS_PER_TYPE,
+        "elbv2",
+        "load-balancer",
+        "TooManyLoadBalancers",
+        _of_type("application"),
     ),
     "network-load-balancers": Quota(
-        500, "elbv2", "load-balancer", "TooManyLoadBalancers", _of_type("network")
+        BALANCERS_PER_TYPE, "elbv2", "load-balancer", "TooManyLoadBalancers", _of_type("network")
     ),
-    "target-groups": Quota(10_000, "elbv2", "target-group", "TooManyTargetGroups"),
+    "target-groups": Quota(TARGET_GROUPS, "elbv2", "target-group", "TooManyTargetGroups"),
     "users": Quota(5000, "iam", "user", "LimitExceeded"),
     "groups": Quota(1000, "iam", "group", "LimitExceeded"),
     "roles": Quota(10_000, "iam", "role", "LimitExceeded"),

@@ -23,17 +23,19 @@ MAX_ISSUES = 10
 class Census:
     wanted: int
     ready: int
-    outdated: int
     settled: bool
     """Exactly the wanted nodes are Ready, and nothing is left of any other."""
     marked: bool
     """Every Node has the group's present labels and taints."""
+    superseded: tuple[Instance, ...]
+    """Outdated instances that are leaving for their successors."""
     faults: tuple[Issue, ...]
     """What is known to be wrong."""
-    blocks: tuple[Issue, ...]
-    """What holds up a drain. It is shown at once, though it may be only a budget at work."""
     delays: tuple[Issue, ...]
     """What is only slow so far, and is wrong once a deadline has passed."""
+    blocks: tuple[Issue, ...] = ()
+    """What holds up a drain. It is shown at once, though it may be only a budget at work."""
+    outdated: int = 0
 
     def issues(self, *, overdue: bool) -> tuple[Issue, ...]:
         return (self.faults + self.blocks + (self.delays if overdue else ()))[:MAX_ISSUES]
@@ -72,13 +74,14 @@ def take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
         message = f"The Node {node.name} does not have the group's labels and taints yet."
         delays.append(Issue("ClusterUnreachable", message, (node.instance_id,)))
 
-    outdated = sum(is_outdated(each, scaling) for each in instances)
+    outdated = [each for each in instances if is_outdated(each, scaling)]
     cordoned = any(node.draining for node in nodes.values())
     complete = len(ready) == len(instances) == len(nodes) == wanted and (serving or not wanted)
     return Census(
         wanted=wanted,
         ready=len(ready),
-        outdated=outdated,
+        outdated=len(outdated),
+        superseded=tuple(each for each in outdated if tx.get(Departure, each.id)),
         settled=complete and not (leaving or cordoned or outdated or unmarked),
         marked=not unmarked,
         faults=(*_refusals(tx, scaling), *(faults or _given_up(tx, scaling, len(ready)))),

@@ -16,6 +16,7 @@ from marram.cloud.eks.updates import Update, end_update, is_cancelled, updates_i
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.node_census import MAX_ISSUES as MAX_ISSUES
 from marram.controllers.node_census import Census, take_census
 from marram.reconcile.queue import SETTLED, Outcome
 

@@ -22,6 +22,7 @@ from marram.daemon.founding import found
 from marram.daemon.home import Connection
 from marram.daemon.listeners import listen_in_edge, listen_in_vpc
 from marram.daemon.log_output import configure_log
+from marram.daemon.records import KEY_BYTES as KEY_BYTES
 from marram.daemon.records import open_records
 from marram.daemon.settings import Settings
 from marram.host.aborted_disks import aborted_disks

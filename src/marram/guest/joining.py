@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn, TypedDict
+from typing import NoReturn, NotRequired, TypedDict
 
 from marram.guest.metadata import Metadata, persistently, request
 from marram.wire.eks_token import make_token
@@ -29,7 +29,7 @@ class JoinRequest(TypedDict):
 class JoinAnswer(TypedDict):
     certificate: str
     """Both the kubelet's client and its server certificate, in PEM."""
-    renew_at: float
+    renew_at: NotRequired[float]
     """When to join again for another, in seconds since the epoch."""
     ca_certificate: str
     server: str

@@ -20,7 +20,6 @@ from marram.host.edge import ensure_edge
 from marram.host.etcd_sandboxes import EtcdSandboxes
 from marram.host.log_shipping import log_shipping
 from marram.host.machines import Machines
-from marram.host.member_sandboxes import MemberSandboxes
 from marram.host.members import Members
 from marram.host.name_servers import host_corefile, run_name_server
 from marram.host.networks import Networks, ServeVpc
@@ -50,7 +49,7 @@ class Agent:
         self._balancers = Balancers(database, site, self._sandboxes, self._networks)
         self._changes: NetworkChanges | None = None
         driver = ContainerDriver(site, self._sandboxes, self._networks, blobs)
-        members = Members(database, MemberSandboxes(site, self._sandboxes, self._networks, blobs))
+        members = Members(database, site, self._sandboxes, self._networks, blobs)
         self.reconcilers = [
             Reconciler("uplink", Installation, self._keep_uplink),
             Reconciler("names", Installation, self._publish_names),

@@ -10,7 +10,7 @@ from marram.cloud.record import now
 from marram.host import management
 from marram.host.api_server_options import CONFIG
 from marram.host.member_certificates import NoAuthorityKey, renew_certificates
-from marram.host.members import MemberBoot
+from marram.host.member_driver import MemberBoot
 from marram.host.networks import Networks
 from marram.host.sandboxes import Sandboxes, guest_command, write_files
 from marram.host.site import Site

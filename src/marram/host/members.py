@@ -1,22 +1,27 @@
 """Keeps each control plane member running or stopped, and records what it sees."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Protocol
+from datetime import timedelta
 
+from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.kubernetes_apis import retiring_apis
 from marram.cloud.eks.records import Cluster, ClusterKeys, IdentityProvider, Member, MemberStatus
-from marram.cloud.installation import Installation, installation_of
+from marram.cloud.installation import installation_of
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.host import api_server_options as options
 from marram.host.api_server_options import Option
 from marram.host.control_plane import ControlPlane
+from marram.host.member_driver import MemberBoot, MemberDriver
+from marram.host.member_sandboxes import CPU_WEIGHT as CPU_WEIGHT
+from marram.host.member_sandboxes import MemberSandboxes
+from marram.host.networks import Networks
 from marram.host.restarts import Restarts
+from marram.host.sandboxes import Sandboxes
+from marram.host.site import Site
 from marram.pki.certificates import Identity
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -24,42 +29,12 @@ from marram.reconcile.queue import SETTLED, Outcome
 LONGEST_WAIT = timedelta(hours=1)
 
 
-@dataclass(frozen=True)
-class MemberBoot:
-    installation: Installation
-    member: Member
-    cluster: Cluster
-    vpc: Vpc
-    interface: NetworkInterface
-    plane: ControlPlane
-    generation: str
-
-
-class MemberDriver(Protocol):
-    """Every call may be repeated, or cut short by a crash."""
-
-    async def running(self, id: str) -> str | None:
-        """The generation that it was booted with, if it runs. Its death wakes the caller."""
-
-    async def boot(self, boot: MemberBoot) -> None:
-        """In place of whatever runs under its id, on the same data, and exposed."""
-
-    async def expose(self, member: Member, cluster: Cluster, vpc: Vpc) -> None:
-        """Put the endpoint's settings into effect, with no restart."""
-
-    async def renew(self, id: str, lifetime: timedelta) -> datetime:
-        """Renew the certificates that are due, with no restart. Returns when the next one is."""
-
-    async def halt(self, id: str) -> None:
-        """Stop it, and keep its data."""
-
-    async def remove(self, id: str) -> None: ...
-
-
 class Members:
-    def __init__(self, database: Database, driver: MemberDriver) -> None:
+    def __init__(
+        self, database: Database, site: Site, sandboxes: Sandboxes, networks: Networks, blobs: Blobs
+    ) -> None:
         self._database = database
-        self._driver = driver
+        self._driver: MemberDriver = MemberSandboxes(site, sandboxes, networks, blobs)
         self._restarts = Restarts()
 
     async def reconcile(self, id: str) -> Outcome:

@@ -30,14 +30,15 @@ class _Renewing:
 
 def context_by_name(
     authority_for: Callable[[str], Identity | None],
-    otherwise: Callable[[], Identity] | None = None,
+    otherwise: Identity | Callable[[], Identity] | None = None,
     lifetime: timedelta = CERTIFICATE_LIFETIME,
 ) -> ssl.SSLContext:
     """A server's, with a certificate for each name that a client asks for and has an authority.
 
-    A handshake that finds its certificate due for renewal gets a new one.
+    A handshake that finds its certificate due for renewal gets a new one. `otherwise` is for any
+    other name, and is renewed only if it is a function.
     """
-    default = _Renewing(otherwise) if otherwise else None
+    default = _Renewing(otherwise) if callable(otherwise) else None
 
     @lru_cache(maxsize=256)
     def named(name: str, authority: Identity) -> _Renewing:
@@ -48,13 +49,13 @@ def context_by_name(
             connection.context = named(name, authority).context()
         elif default:
             connection.context = default.context()
-        else:
+        elif otherwise is None:
             return ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
         return None
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.sni_callback = choose
-    return context
+    return _presenting(otherwise, context) if isinstance(otherwise, Identity) else context
 
 
 def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLContext:

@@ -11,14 +11,18 @@ from pathlib import Path
 
 from marram.store.interface import StoreError
 
+_TABLES = (
+    "CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL)",
+    "CREATE TABLE head (revision INTEGER NOT NULL)",
+    "INSERT INTO head VALUES (0)",
+)
+SCHEMA = ";\n".join(["BEGIN", *_TABLES, "PRAGMA user_version = 1", "COMMIT;"])
+"""A script that makes an empty store of the first format."""
+
 
 def _create_tables(db: sqlite3.Connection) -> None:
-    db.execute(
-        "CREATE TABLE entries "
-        "(key TEXT PRIMARY KEY, value BLOB NOT NULL, revision INTEGER NOT NULL)"
-    )
-    db.execute("CREATE TABLE head (revision INTEGER NOT NULL)")
-    db.execute("INSERT INTO head VALUES (0)")
+    for statement in _TABLES:
+        db.execute(statement)
 
 
 def _shut_out_format_1(_: sqlite3.Connection) -> None:

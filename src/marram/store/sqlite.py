@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from marram.store.formats import FORMAT_VERSION as FORMAT_VERSION
+from marram.store.formats import SCHEMA as SCHEMA
 from marram.store.formats import migrate, readable_format
 from marram.store.interface import (
     ABSENT,

@@ -17,13 +17,15 @@ from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.acm.certificates import Certificate
 from marram.cloud.acm.issuing import check_request, issue_certificate, key_for, renew, within
 from marram.cloud.database import Database
-from marram.cloud.quotas import require_room
+from marram.cloud.quotas import DEFAULTS, require_room
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
 from marram.cloud.transaction import Transaction
 from marram.pki.importing import Unusable, pem_of, read_bundle
 from marram.wire.errors import AwsError, shown
 
+MAX_CERTIFICATES = DEFAULTS["certificates"]
+"""Unless the operator chooses another quota."""
 MAX_CHAIN_BYTES = 128 * 1024
 TOKEN_LIFETIME = timedelta(hours=1)
 TRANSPARENCY = "CertificateTransparencyLoggingPreference"

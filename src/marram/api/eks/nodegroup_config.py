@@ -9,7 +9,7 @@ from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
 from marram.cloud.eks.node_config import Taint, check_labels, check_taints
 from marram.cloud.eks.nodegroups import MAX_UNAVAILABLE, UpdateConfig
 from marram.cloud.eks.records import Cluster
-from marram.images.releases import RELEASES
+from marram.images.releases import RELEASES, Release
 from marram.wire.errors import shown
 
 DEFAULT_SIZES = Sizes(minimum=1, maximum=2, desired=2)
@@ -50,9 +50,7 @@ def read_image(
     """What a group is to boot. `data` is its template's, and `present` its minor, if it has one."""
     version, release = request.get("version"), request.get("releaseVersion")
     if image_id := data.get("ImageId"):
-        if version or release:
-            member = "version" if version else "releaseVersion"
-            raise invalid_parameter(f"The launch template has an ImageId, so give no {member}.")
+        _refuse_versions(request)
         with as_invalid_parameter():
             image = cached_image(call, image_id)
         if _age(image.minor) < _age(cluster.version):
@@ -71,6 +69,19 @@ def read_image(
             f"Kubernetes {minor} has no releaseVersion {shown(release)}. It has {known}."
         )
     return named or newest_image(call.tx, minor)
+
+
+def check_release(call: Call, cluster: Cluster, request: Shape, *, custom: bool) -> Release:
+    """The Kubernetes release of a new group. `custom` is whether its template has an ImageId."""
+    if custom:
+        _refuse_versions(request)
+    return cached_release(call, read_image(call, cluster, request, {}).minor)
+
+
+def _refuse_versions(request: Shape) -> None:
+    for member in ("version", "releaseVersion"):
+        if request.get(member):
+            raise invalid_parameter(f"The launch template has an ImageId, so give no {member}.")
 
 
 def _age(minor: str) -> int:

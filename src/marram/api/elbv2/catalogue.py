@@ -9,6 +9,8 @@ from marram.cloud.elb.tls_policies import SSL_POLICIES, TLS13_CIPHERS
 
 TYPES = ("application", "network")
 QUOTAS = {
+    "application-load-balancers": limits.BALANCERS_PER_TYPE,
+    "network-load-balancers": limits.BALANCERS_PER_TYPE,
     "listeners-per-application-load-balancer": limits.LISTENERS_PER_BALANCER,
     "listeners-per-network-load-balancer": limits.LISTENERS_PER_BALANCER,
     "certificates-per-application-load-balancer": limits.CERTIFICATES_PER_BALANCER,
@@ -16,6 +18,7 @@ QUOTAS = {
     "rules-per-application-load-balancer": limits.RULES_PER_BALANCER,
     "condition-values-per-alb-rule": limits.VALUES_PER_RULE,
     "condition-wildcards-per-alb-rule": limits.WILDCARDS_PER_RULE,
+    "target-groups": limits.TARGET_GROUPS,
     "target-groups-per-application-load-balancer": limits.GROUPS_PER_BALANCER,
     "target-groups-per-action-on-application-load-balancer": limits.GROUPS_PER_ACTION,
     "target-groups-per-action-on-network-load-balancer": 1,

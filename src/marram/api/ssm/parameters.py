@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.ec2.images import NodeImage, all_images
+from marram.cloud.ec2.images import PUBLISHED as PUBLISHED
+from marram.cloud.ec2.images import NodeImage, all_images, first_image
 from marram.images.releases import RELEASES
 from marram.wire.errors import AwsError, shown
 
@@ -32,6 +33,10 @@ def _parameters_of(image: NodeImage) -> Iterator[tuple[str, str]]:
             name = f"{IMAGES}{image.minor}/{variant}/{label}"
             yield name, json.dumps(parts, separators=(",", ":"))
             yield from ((f"{name}/{part}", value) for part, value in parts.items())
+
+
+VALUES = dict(pair for each in RELEASES.values() for pair in _parameters_of(first_image(each)))
+"""Those of an installation that has only its first images."""
 
 
 def _access(call: Call, request: Shape) -> Iterator[Access]:

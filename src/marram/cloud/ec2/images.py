@@ -11,6 +11,9 @@ from marram.cloud.transaction import Transaction
 from marram.images.releases import IMAGE_DATE, RELEASES, Release
 from marram.wire.errors import AwsError, shown
 
+PUBLISHED = datetime.strptime(IMAGE_DATE, "%Y%m%d").replace(tzinfo=UTC)
+"""When the first images were."""
+
 
 class NodeImage(Record, frozen=True, kw_only=True):
     """Every account and region sees it."""
@@ -35,7 +38,7 @@ class NodeImage(Record, frozen=True, kw_only=True):
 
 def all_images(tx: Transaction) -> list[NodeImage]:
     """Oldest first."""
-    firsts = (_first_image(release) for release in RELEASES.values())
+    firsts = (first_image(release) for release in RELEASES.values())
     return [*(each for each in firsts if not tx.get(NodeImage, each.id)), *tx.all(NodeImage)]
 
 
@@ -75,18 +78,18 @@ def add_image(
 def record_built_images(tx: Transaction, layers_by_minor: Mapping[str, tuple[str, ...]]) -> None:
     """A Marram that builds other layers than the last one did brings new images."""
     for minor, layers in layers_by_minor.items():
-        first = _first_image(RELEASES[minor])
+        first = first_image(RELEASES[minor])
         if not tx.get(NodeImage, first.id):
             # Instances that are older than the record booted on layers that nobody noted.
             tx.update(first, layers=() if tx.find(Instance, image_id=first.id) else layers)
         add_image(tx, first.version, layers, first.description)
 
 
-def _first_image(release: Release) -> NodeImage:
+def first_image(release: Release) -> NodeImage:
     """It has the same names in every installation."""
     return NodeImage(
         id=release.image_id,
-        created=datetime.strptime(IMAGE_DATE, "%Y%m%d").replace(tzinfo=UTC),
+        created=PUBLISHED,
         version=release.version,
         release_version=release.release_version,
         description=f"Debian with Kubernetes {release.version}",

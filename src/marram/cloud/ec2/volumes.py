@@ -14,10 +14,13 @@ from marram.cloud.ec2.volume_records import (
 )
 from marram.cloud.ec2.volume_types import checked_settings
 from marram.cloud.installation import Host
-from marram.cloud.quotas import require_room
+from marram.cloud.quotas import DEFAULTS, require_room
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
+
+MAX_VOLUMES, MAX_SNAPSHOTS = DEFAULTS["volumes"], DEFAULTS["snapshots"]
+"""Unless the operator chooses other quotas."""
 
 State = Literal["creating", "available", "in-use", "deleting", "error"]
 

@@ -13,11 +13,12 @@ SYSTEM_TOLERATIONS = [
 @dataclass(frozen=True)
 class Upstream:
     repository: str
-    chart: str
     chart_version: str
     values: Callable[[str, str, str], dict[str, Any]]
     """Takes the cluster's name, region and VPC."""
     namespace: str = "kube-system"
+    chart: str | None = None
+    """Its name in the repository, where that is not the add-on's."""
 
 
 def _load_balancer_controller(cluster: str, region: str, vpc_id: str) -> dict[str, Any]:
@@ -46,15 +47,15 @@ def _argo_cd(cluster: str, region: str, vpc_id: str) -> dict[str, Any]:
     return {"global": {"tolerations": SYSTEM_TOLERATIONS}}
 
 
-_BALANCER, _EBS = "aws-load-balancer-controller", "aws-ebs-csi-driver"
-
 UPSTREAM: Mapping[str, Upstream] = {
-    _BALANCER: Upstream(
-        "https://aws.github.io/eks-charts", _BALANCER, "1.11.0", _load_balancer_controller
+    "aws-load-balancer-controller": Upstream(
+        "https://aws.github.io/eks-charts", "1.11.0", _load_balancer_controller
     ),
-    _EBS: Upstream(f"https://kubernetes-sigs.github.io/{_EBS}", _EBS, "2.40.0", _ebs_csi_driver),
+    "aws-ebs-csi-driver": Upstream(
+        "https://kubernetes-sigs.github.io/aws-ebs-csi-driver", "2.40.0", _ebs_csi_driver
+    ),
     "argocd": Upstream(
-        "https://argoproj.github.io/argo-helm", "argo-cd", "8.2.2", _argo_cd, "argocd"
+        "https://argoproj.github.io/argo-helm", "8.2.2", _argo_cd, "argocd", chart="argo-cd"
     ),
 }
 """By the add-on's name. One that is also built in is another version of that."""

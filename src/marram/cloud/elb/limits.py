@@ -1,7 +1,9 @@
-"""AWS's limits on the parts of one load balancer, which hold here too."""
+"""The default quotas, and AWS's limits on the parts of one load balancer, which hold here too."""
 
 from marram.wire.errors import AwsError
 
+BALANCERS_PER_TYPE = 500
+TARGET_GROUPS = 10_000
 LISTENERS_PER_BALANCER = 50
 RULES_PER_BALANCER = 100
 CERTIFICATES_PER_BALANCER = 25

@@ -42,6 +42,7 @@ RULES = {
     ],
     NODE: [("", "nodes", "get"), ("", "persistentvolumes", "list"), ("", "events", "create")],
 }
+STARTED = started_when("/tmp/ready")
 
 
 def manifests(target: Target) -> list[Object]:
@@ -153,7 +154,7 @@ def _container(name: str, target: Target, settings: dict[str, str]) -> Object:
     container["env"] += [{"name": key, "value": value} for key, value in settings.items()]
     container["volumeMounts"].append({"name": "tmp", "mountPath": "/tmp"})
     return container | {
-        "startupProbe": started_when("/tmp/ready"),
+        "startupProbe": STARTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
 

@@ -109,7 +109,7 @@ def _examine(helm: Path, request: Registration) -> tuple[Chart, str | None]:
     check_label("add-on's name", name, MAX_NAME_LENGTH)
     version = about.get("version")
     if request.upstream:
-        if name not in UPSTREAM or about.get("name") != UPSTREAM[name].chart:
+        if name not in UPSTREAM or about.get("name") != (UPSTREAM[name].chart or name):
             raise invalid_parameter(f"The chart {shown(about.get('name'))} is not that of {name}.")
         # As on EKS, the add-on has its program's version, which the chart's only resembles.
         version = about.get("appVersion") or version

@@ -37,7 +37,7 @@ async def _ping(exchange: Exchange) -> Response:
     return Response(200, b"{}", "application/json")
 
 
-ENDPOINTS: Mapping[tuple[str, str], tuple[Endpoint, str]] = {
+_NAMED_ENDPOINTS: Mapping[tuple[str, str], tuple[Endpoint, str]] = {
     ("GET", ""): (_ping, "GetVersion"),
     ("HEAD", ""): (_ping, "GetVersion"),
     ("GET", "_catalog"): (listings.list_repositories, "DescribeRepositories"),
@@ -56,6 +56,9 @@ ENDPOINTS: Mapping[tuple[str, str], tuple[Endpoint, str]] = {
     ("DELETE", "blobs/uploads"): (uploads.cancel_upload, "CancelLayerUpload"),
 }
 """Each with its name in the audit log and in metrics, which is ECR's where ECR has one."""
+ENDPOINTS: Mapping[tuple[str, str], Endpoint] = {
+    route: endpoint for route, (endpoint, _) in _NAMED_ENDPOINTS.items()
+}
 
 
 class RegistryServer:
@@ -148,6 +151,6 @@ def _route(request: Request) -> tuple[Endpoint, str, str, str]:
             raise AwsError("NAME_INVALID", f"{shown(name)} is not a repository's name.", 400)
     else:
         raise AwsError("UNSUPPORTED", f"A registry has no path {shown(path)}.", 404)
-    if endpoint := ENDPOINTS.get((request.method, part)):
+    if endpoint := _NAMED_ENDPOINTS.get((request.method, part)):
         return *endpoint, name, reference
     raise AwsError("UNSUPPORTED", f"{shown(path)} does not take {request.method}.", 405)
