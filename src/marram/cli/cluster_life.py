@@ -163,7 +163,7 @@ def restore(
     yes
         Do not ask first.
     """
-    found = _snapshot(name, id) if id else _latest(name)
+    found = _latest(name) if id is None else _snapshot(name, id)
     if not yes:
         what = "objects" if found["volumes"] is None else "objects and volumes"
         question = f"Take the {what} of cluster {name} back to {found['id']}, of {_time_of(found)}"

@@ -202,6 +202,17 @@ def test_a_restore_that_cannot_be_done_changes_nothing(site, life, monkeypatch):
     assert life.read(volume) == "first"
 
 
+def test_an_empty_id_is_not_taken_for_the_latest_snapshot(life):
+    volume = life.new_volume("first")
+    life.take()
+    life.write(volume, "second")
+    with pytest.raises(UserError, match="has no snapshot ''"):
+        life.restore("")
+    assert life.read(volume) == "second"
+    life.restore(None)
+    assert life.read(volume) == "first"
+
+
 def test_a_volume_that_another_instance_has_now_is_not_overwritten(site, life):
     site.active_group(size=1)
     volume = life.new_volume("first")
