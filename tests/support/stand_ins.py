@@ -188,17 +188,20 @@ class FakeHost:
         self.member_problem = None
         self.machine_problem = None
         self.nodes_join = True
-        self.machines = None
-        """The real reconciler, on a driver of the test's, in place of the one here."""
+        self.machines = self.members = None
+        """The real reconcilers, on drivers of the test's, in place of those here."""
         self._database = database
         self._kubes = kubes
 
     def reconcilers(self):
         return [
-            Reconciler("members", Member, lambda id: self._pass(self._member, id)),
+            Reconciler("members", Member, self._reconcile_member),
             Reconciler("machines", Instance, self._reconcile_machine),
             Reconciler("balancers", LoadBalancer, lambda id: self._pass(self._balancer, id)),
         ]
+
+    def _reconcile_member(self, id):
+        return self.members.reconcile(id) if self.members else self._pass(self._member, id)
 
     def _reconcile_machine(self, id):
         return self.machines.reconcile(id) if self.machines else self._pass(self._machine, id)

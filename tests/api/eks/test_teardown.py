@@ -1,10 +1,17 @@
 """Deletions that something stands in the way of."""
 
+from datetime import timedelta
+from unittest.mock import AsyncMock
+
 import pytest
 from structlog.testing import capture_logs
 
 from marram.cloud.eks.records import Member
+from marram.cloud.record import now
+from marram.host import members
+from marram.host.machines import Machines
 from marram.images.releases import DEFAULT_MINOR, RELEASES
+from tests.api.eks.test_nodegroup_stress import Driver
 
 
 def from_group(peer):
@@ -52,3 +59,56 @@ def test_c4_c5_a_users_resource_is_named_at_once_logged_once_and_waited_for(site
         lift()
         site.until(lambda: not site.eks.list_clusters()["clusters"])
     assert [line["cause"] for line in log if line["log_level"] == "error"] == [issue["message"]]
+
+
+def outlasts_a_failing_host(site, remove, delete, describe, listed):
+    """Each try's error shows in turn, the log has one of them, and no new call is needed."""
+
+    def shows(error):
+        remove.side_effect = OSError(error)
+        (issue,) = site.until(
+            lambda: [each for each in describe()["health"]["issues"] if error in each["message"]]
+        )
+        assert (describe()["status"], issue["code"]) == ("DELETING", "InternalFailure")
+        assert listed()
+
+    remove.side_effect = OSError("/dev/loop1 is busy")
+    with capture_logs() as log:
+        delete()
+        shows("/dev/loop1 is busy")
+        shows("/dev/loop2 is busy")
+        remove.side_effect = None
+        site.until(lambda: not listed())
+    errors = [str(line["exc_info"]) for line in log if line["log_level"] == "error"]
+    assert errors == ["/dev/loop1 is busy"]
+
+
+def test_c4_c5_a_machine_that_the_host_cannot_remove_shows_in_its_groups_health(site):
+    site.active_cluster()
+    driver = Driver(site)
+    driver.remove = AsyncMock()
+    site.host.machines = Machines(site.cloud.database, driver)
+    site.active_group(size=1)
+    outlasts_a_failing_host(
+        site,
+        driver.remove,
+        lambda: site.eks.delete_nodegroup(clusterName="demo", nodegroupName="workers"),
+        site.group,
+        lambda: site.eks.list_nodegroups(clusterName="demo")["nodegroups"],
+    )
+
+
+def test_c4_c5_a_control_plane_that_the_host_cannot_remove_shows_in_its_clusters_health(
+    site, monkeypatch
+):
+    site.active_cluster()
+    driver = AsyncMock(**{"renew.return_value": now() + timedelta(days=1)})
+    monkeypatch.setattr(members, "MemberSandboxes", lambda *_: driver)
+    site.host.members = members.Members(site.cloud.database, None, None, None, None)
+    outlasts_a_failing_host(
+        site,
+        driver.remove,
+        lambda: site.eks.delete_cluster(name="demo"),
+        site.cluster,
+        lambda: site.eks.list_clusters()["clusters"],
+    )
