@@ -12,12 +12,17 @@ import msgspec
 import pytest
 
 from marram.blobs import sealed
-from marram.cloud.ec2.records import Vpc
+from marram.cloud.ec2.instances import LaunchSpec, launch
+from marram.cloud.ec2.records import Subnet, Vpc
 from marram.daemon.backups import taking
 from marram.daemon.backups.contents import Member, entries
 from marram.daemon.backups.keys import read_key
+from marram.daemon.errors import UserError
+from marram.daemon.founding import found
 from marram.daemon.home import Home
 from marram.daemon.records import open_records, read_records
+from marram.daemon.settings import load_settings
+from marram.images.releases import RELEASES
 
 SECRET = b"a Secret, as etcd keeps it"
 ETCD = "sandboxes/member-1/var/etcd/db"
@@ -230,3 +235,59 @@ def test_a_backup_replaces_no_file_and_reuses_its_key(marram, back_up, source, a
     assert "Marram deletes" in marram("backup", f"{source.state}/b", "--key", str(key)).err
     assert marram("backup", f"{archive}2", "--key", str(key)).err == ""
     assert key.read_text() == secret
+
+
+def test_a_backup_spares_files_with_names_like_its_own(marram, source, archive, key):
+    neighbour = key.with_name("key.draft")
+    neighbour.write_text("the user's")
+    assert marram("backup", f"{archive}2", "--key", str(key)).code == 0
+    assert neighbour.read_text() == "the user's"
+    key = key.rename(archive.with_name("archive.draft"))
+    assert marram("backup", str(archive), "--key", str(key)).code == 0
+    assert marram("restore", str(archive), "--key", str(key), "--check").code == 0
+
+
+def test_a_link_to_a_key_that_is_away_gets_no_new_key(back_up, archive, key, tmp_path):
+    key.symlink_to(tmp_path / "unmounted/key")
+    assert "unmounted/key, which is missing" in back_up().err
+    assert (key.is_symlink(), archive.exists()) == (True, False)
+
+
+def test_one_backup_runs_at_a_time(back_up, restore, source, archive, key, monkeypatch):
+    @asynccontextmanager
+    async def held_still(*_):
+        monkeypatch.setattr(taking, "held_still", real)
+        with pytest.raises(UserError, match="Another backup"):
+            await taking.take_backup(load_settings(), archive, read_key(key), 1)
+        yield
+
+    real = taking.held_still
+    monkeypatch.setattr(taking, "held_still", held_still)
+    assert back_up().code == restore().code == 0
+
+
+def test_a_linked_state_folder_is_refused_and_changes_nothing(back_up, restore, target, tmp_path):
+    back_up()
+    for folder in (target.root, tmp_path / "disk"):
+        folder.mkdir(parents=True)
+    target.state.symlink_to(tmp_path / "disk")
+    before = listing(tmp_path)
+    assert "is a link, a mount point or a file" in restore().err
+    assert listing(tmp_path) == before
+
+
+def test_a_restore_names_the_versions_that_a_blank_host_must_fetch(back_up, restore, source):
+    async def add_machines():
+        async with open_records(source) as database:
+            await database.transact(launch_old_images)
+
+    def launch_old_images(tx):
+        found(tx, load_settings(), "link")
+        for minor in ("1.33", "1.32"):
+            spec = LaunchSpec(image_id=RELEASES[minor].image_id, instance_type="t3.micro")
+            launch(tx, tx.find(Subnet), spec)
+
+    asyncio.run(add_machines())
+    back_up()
+    setup = "`sudo marram setup --kubernetes 1.32 --kubernetes 1.33`"
+    assert f"Run {setup}, then `sudo marram up`." in restore().out

@@ -64,6 +64,7 @@ def restore(archive: Path, /, *, key: Path, check: bool = False) -> None:
     check
         Only verify the archive's checksums.
     """
+    from marram.cloud.eks.versions_in_use import minors_in_use
     from marram.daemon.backups.contents import verify
     from marram.daemon.backups.keys import read_key
     from marram.daemon.backups.restoring import restore_backup
@@ -73,8 +74,11 @@ def restore(archive: Path, /, *, key: Path, check: bool = False) -> None:
         print(f"{archive} is whole.")
         return
     home = load_home()
-    restore_backup(home, archive, read_key(key))
+    records = restore_backup(home, archive, read_key(key))
     if home.restored_settings.exists():
         kept = f"{home.settings_file} stays. The backup's is {home.restored_settings}."
         print(kept, file=sys.stderr)
-    print(f"{home.root} is restored. Run `sudo marram up`.")
+    # On a blank host, `up` would fetch only the newest version.
+    versions = "".join(f" --kubernetes {minor}" for minor in minors_in_use(records))
+    setup = f"`sudo marram setup{versions}`, then " if versions else ""
+    print(f"{home.root} is restored. Run {setup}`sudo marram up`.")

@@ -5,13 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from marram.daemon.errors import UserError
-from marram.linux.durable import write_durably
+from marram.linux.durable import sync
 
 KEY_BYTES = 32
 
 
 def make_key(path: Path) -> None:
-    write_durably(path, secrets.token_hex(KEY_BYTES) + "\n")
+    """Never in the place of another, which some archive would need."""
+    if path.is_symlink():
+        raise UserError(f"{path} is a link to {path.readlink()}, which is missing.")
+    path.touch(0o600, exist_ok=False)
+    try:
+        path.write_text(secrets.token_hex(KEY_BYTES) + "\n")
+        sync(path)
+    except BaseException:
+        path.unlink()
+        raise
+    sync(path.parent)
 
 
 def read_key(path: Path) -> bytes:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from marram.cloud.transaction import Transaction
 from marram.daemon import lock
 from marram.daemon.backups.contents import Data, Entry, Gone, Member, entries
 from marram.daemon.errors import UserError
@@ -16,14 +17,15 @@ from marram.daemon.records import read_records
 from marram.linux.durable import rename_durably, sync
 
 
-def restore_backup(home: Home, archive: Path, key: bytes) -> None:
+def restore_backup(home: Home, archive: Path, key: bytes) -> Transaction:
+    """Returns the records that the home then has."""
     draft = Home(home.restore_draft)
     with _blank(home):
         shutil.rmtree(draft.root, ignore_errors=True)  # left by a restore that was killed
         draft.root.mkdir(0o700)
         try:
             _unpack(entries(archive, key), draft.root)
-            _check_records(draft, archive)
+            records = _readable_records(draft, archive)
             for path in draft.root.rglob("*"):
                 sync(path)
             if draft.settings_file.exists():
@@ -31,6 +33,7 @@ def restore_backup(home: Home, archive: Path, key: bytes) -> None:
             rename_durably(draft.state, home.state)
         finally:
             shutil.rmtree(draft.root)
+    return records
 
 
 @contextmanager
@@ -43,6 +46,11 @@ def _blank(home: Home) -> Iterator[None]:
                 raise UserError(
                     f"{home.root} already has an installation. Set MARRAM_HOME to another folder, "
                     "or first run `sudo marram down --destroy`."
+                )
+            if home.state.is_symlink() or home.state.is_mount() or home.state.is_file():
+                raise UserError(
+                    f"{home.state} is a link, a mount point or a file, which a restore cannot "
+                    "replace. Remove it. To use another disk, set MARRAM_HOME to a folder there."
                 )
             yield
         except BaseException:
@@ -80,9 +88,9 @@ def _set_access(path: Path, member: Member) -> None:
     path.chmod(member.mode & 0o777)
 
 
-def _check_records(draft: Home, archive: Path) -> None:
+def _readable_records(draft: Home, archive: Path) -> Transaction:
     try:
-        asyncio.run(read_records(draft))
+        return asyncio.run(read_records(draft))
     except UserError as error:
         cause = str(error).replace(f"{draft.root}/", "")
         raise UserError(f"{archive} cannot be restored: {cause}") from None

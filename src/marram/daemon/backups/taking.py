@@ -6,10 +6,12 @@ that fails or lapses can cost a backup, but never spoil one.
 """
 
 import errno
+import fcntl
 import os
 import stat
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,6 +23,7 @@ from marram.cloud.ec2.records import Instance
 from marram.daemon import lock
 from marram.daemon.backups.contents import SETTINGS, STATE, Data, Entry, Gone, Member, verify
 from marram.daemon.errors import UserError
+from marram.daemon.home import Home
 from marram.daemon.records import read_records
 from marram.daemon.settings import Settings
 from marram.host.boots import NOTED_BOOT, OF_ONE_BOOT
@@ -55,9 +58,7 @@ async def take_backup(settings: Settings, archive: Path, key: bytes, pause_secon
     disposable = (f"sandboxes/{each.id}" for each in instances if each.group_key)
     files = Files(home.root, (*LEFT_OUT, *disposable))
     site = Site(home.state, Cache(settings.cache))
-    draft = archive.with_name(f"{archive.name}.draft")
-    try:
-        draft.unlink(missing_ok=True)
+    with _alone(home), _draft_of(archive) as draft:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as output:
             copy = Copy(files, sealer := Sealer(output, key))
             copy.catch_up(only_quiet=True)
@@ -66,6 +67,29 @@ async def take_backup(settings: Settings, archive: Path, key: bytes, pause_secon
             sealer.finish()
         verify(draft, key)
         rename_durably(draft, archive)
+
+
+@contextmanager
+def _alone(home: Home) -> Iterator[None]:
+    """Two backups would end each other's holds, and could share a draft."""
+    folder = os.open(home.state, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another backup of {home.root} is under way.") from None
+        yield
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _draft_of(archive: Path) -> Iterator[Path]:
+    """Its name is no file's of the user's, since it replaces one that a killed backup left."""
+    draft = archive.with_name(f"{archive.name}.marram.draft")
+    try:
+        draft.unlink(missing_ok=True)
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
 
