@@ -1,6 +1,7 @@
 """Backups of a home that is down. tests/system/day_two/test_host.py has one that runs."""
 
 import asyncio
+import errno
 import hashlib
 import os
 import sqlite3
@@ -14,7 +15,7 @@ import pytest
 from marram.blobs import sealed
 from marram.cloud.ec2.instances import LaunchSpec, launch
 from marram.cloud.ec2.records import Subnet, Vpc
-from marram.daemon.backups import taking
+from marram.daemon.backups import restoring, taking
 from marram.daemon.backups.contents import Member, entries
 from marram.daemon.backups.keys import read_key
 from marram.daemon.errors import UserError
@@ -264,6 +265,22 @@ def test_one_backup_runs_at_a_time(back_up, restore, source, archive, key, monke
     real = taking.held_still
     monkeypatch.setattr(taking, "held_still", held_still)
     assert back_up().code == restore().code == 0
+
+
+def test_a_full_disk_is_named_and_nothing_is_left_on_it(
+    back_up, restore, archive, target, monkeypatch
+):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sealed.Sealer, "finish", no_room)
+        assert f"The disk of {archive.parent} is full" in back_up().err
+    assert list(archive.parent.glob("archive*")) == []
+    back_up()
+    monkeypatch.setattr(restoring, "sync", no_room)
+    assert f"The disk of {target.root} is full" in restore().err
+    assert not target.root.parent.exists()
 
 
 def test_a_linked_state_folder_is_refused_and_changes_nothing(back_up, restore, target, tmp_path):

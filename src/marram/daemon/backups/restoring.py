@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from marram.cloud.full_disk import is_full_disk
 from marram.cloud.transaction import Transaction
 from marram.daemon import lock
 from marram.daemon.backups.contents import Data, Entry, Gone, Member, entries
@@ -31,6 +32,10 @@ def restore_backup(home: Home, archive: Path, key: bytes) -> Transaction:
             if draft.settings_file.exists():
                 _place_settings(draft.settings_file, home)
             rename_durably(draft.state, home.state)
+        except OSError as error:
+            if is_full_disk(error):
+                raise UserError(f"The disk of {home.root} is full. Nothing was restored.") from None
+            raise
         finally:
             shutil.rmtree(draft.root)
     return records

@@ -20,6 +20,7 @@ import msgspec
 
 from marram.blobs.sealed import Sealer
 from marram.cloud.ec2.records import Instance
+from marram.cloud.full_disk import is_full_disk
 from marram.daemon import lock
 from marram.daemon.backups.contents import SETTINGS, STATE, Data, Entry, Gone, Member, verify
 from marram.daemon.errors import UserError
@@ -90,6 +91,10 @@ def _draft_of(archive: Path) -> Iterator[Path]:
     try:
         draft.unlink(missing_ok=True)
         yield draft
+    except OSError as error:
+        if is_full_disk(error):
+            raise UserError(f"The disk of {archive.parent} is full. No backup was made.") from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
