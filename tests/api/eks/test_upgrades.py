@@ -194,6 +194,18 @@ def test_cancelling(site, upgrades, tmp_path):
         site.eks.cancel_update(name="other", updateId=setting["id"])
 
 
+def test_no_node_gets_ahead_of_a_control_plane_that_is_rolling_back(site, upgrades, etcd):
+    site.active_group(size=0)
+    upgrades.move("1.33")
+    never_ready_at(site, "1.32")
+    upgrades.begin("1.32")
+    await_switch(site)
+    with refused("ResourceInUseException", "rolling back to 1.32"):
+        site.eks.update_nodegroup_version(clusterName="demo", nodegroupName="workers")
+    with refused("ResourceInUseException", "rolling back to 1.32"):
+        site.create_group("more")
+
+
 def test_a_node_groups_roll_is_cancelled_under_its_clusters_name(site, upgrades, etcd):
     site.active_group(size=1)
     upgrades.move("1.33")

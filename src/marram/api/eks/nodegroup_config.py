@@ -10,7 +10,7 @@ from marram.cloud.eks.node_config import Taint, check_labels, check_taints
 from marram.cloud.eks.nodegroups import MAX_UNAVAILABLE, UpdateConfig
 from marram.cloud.eks.records import Cluster
 from marram.images.releases import RELEASES, Release
-from marram.wire.errors import shown
+from marram.wire.errors import AwsError, shown
 
 DEFAULT_SIZES = Sizes(minimum=1, maximum=2, desired=2)
 
@@ -48,6 +48,9 @@ def read_image(
     call: Call, cluster: Cluster, request: Shape, data: Shape, present: str | None = None
 ) -> NodeImage:
     """What a group is to boot. `data` is its template's, and `present` its minor, if it has one."""
+    if _age(cluster.running_version) > _age(cluster.version):
+        message = f"Cluster {cluster.name} is rolling back to {cluster.running_version}."
+        raise AwsError("ResourceInUseException", f"{message} Try again once that has ended.")
     version, release = request.get("version"), request.get("releaseVersion")
     if image_id := data.get("ImageId"):
         _refuse_versions(request)
