@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from marram.blobs.folder import Blobs
 from marram.cloud.autoscaling.activities import failed_launches
 from marram.cloud.autoscaling.records import AutoScalingGroup, Departure, LaunchFailure
-from marram.cloud.autoscaling.scaling import instances_of, is_outdated
+from marram.cloud.autoscaling.scaling import instances_of, is_outdated, staying
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance, Machine, console_blob
 from marram.cloud.eks.nodegroups import Nodegroup
@@ -34,7 +34,7 @@ class Census:
     delays: tuple[Issue, ...]
     """What is only slow so far, and is wrong once a deadline has passed."""
     blocks: tuple[Issue, ...] = ()
-    """What holds up a drain. It is shown at once, though it may be only a budget at work."""
+    """What holds up a change. It is shown at once, though it may be what the user wants."""
     outdated: int = 0
 
     def issues(self, *, overdue: bool) -> tuple[Issue, ...]:
@@ -85,7 +85,7 @@ def take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
         settled=complete and not (leaving or cordoned or outdated or unmarked),
         marked=not unmarked,
         faults=(*_refusals(tx, scaling), *(faults or _given_up(tx, scaling, len(ready)))),
-        blocks=blocked_drains(tx, scaling.key),
+        blocks=(*_suspensions(tx, scaling), *blocked_drains(tx, scaling.key)),
         delays=tuple(delays),
     )
 
@@ -99,6 +99,19 @@ def _refusals(tx: Transaction, scaling: AutoScalingGroup) -> Iterator[Issue]:
         if rolling and scaling.launches_first:
             message += " With the updateStrategy MINIMAL, an update needs no room for more nodes."
         yield Issue(code, message, (scaling.name,))
+
+
+def _suspensions(tx: Transaction, scaling: AutoScalingGroup) -> Iterator[Issue]:
+    instances, wanted = staying(tx, scaling), scaling.sizes.desired
+    current = sum(not is_outdated(each, scaling) for each in instances)
+    needed = {"Launch": current < wanted, "Terminate": len(instances) > min(current, wanted)}
+    for process, is_needed in needed.items():
+        if is_needed and not scaling.allows(process):
+            message = (
+                f"The Auto Scaling group {scaling.name} cannot {process.lower()} instances while "
+                f"its process {process} is suspended. Call ResumeProcesses."
+            )
+            yield Issue("AutoScalingGroupInvalidConfiguration", message, (scaling.name,))
 
 
 def _given_up(tx: Transaction, scaling: AutoScalingGroup, ready: int) -> Iterator[Issue]:

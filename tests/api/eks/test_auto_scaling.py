@@ -4,8 +4,9 @@ import pytest
 
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.stopped_parts import stop_cluster
+from marram.cloud.eks.updates import Update
 from marram.cloud.installation import Host
-from tests.api.eks.test_nodegroups import ROOM_FOR_ONE_NODE_MIB
+from tests.api.eks.test_nodegroups import ROOM_FOR_ONE_NODE_MIB, issues, outcome, resize
 from tests.support.cloud import refused
 
 DISCOVERY = [
@@ -126,6 +127,21 @@ def test_bounds_move_the_size_and_a_suspended_launch_waits(site, named):
         terminate(InstanceId=instance.id, ShouldDecrementDesiredCapacity=True)
     terminate(InstanceId=instance.id, ShouldDecrementDesiredCapacity=False)
     site.until(lambda: [each.id != instance.id for each in site.instances()] == [True])
+
+
+@pytest.mark.parametrize(("process", "size"), [("Launch", 2), ("Terminate", 0)])
+def test_a_suspended_process_is_named_as_the_cause_of_a_stalled_update(site, named, process, size):
+    outcome(site, resize(site, 1))
+    site.scaling.suspend_processes(**named, ScalingProcesses=[process])
+    assert site.group()["health"]["issues"] == []
+    stalled = resize(site, size)
+    (issue,) = issues(site)
+    assert issue["code"] == "AutoScalingGroupInvalidConfiguration"
+    assert f"its process {process} is suspended" in issue["message"]
+    site.pass_deadlines(Update)
+    assert [each["errorMessage"] for each in outcome(site, stalled)["errors"]] == [issue["message"]]
+    site.scaling.resume_processes(**named)
+    site.until(lambda: len(site.instances()) == size and not site.group()["health"]["issues"])
 
 
 def test_an_attached_target_group_follows_the_instances(site, named):
