@@ -2,6 +2,7 @@
 
 import pytest
 
+from marram.cloud.autoscaling.records import Activity
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.stopped_parts import stop_cluster
 from marram.cloud.eks.updates import Update
@@ -77,6 +78,16 @@ def test_cluster_autoscaler_can_scale_a_group_from_zero_and_back(site, named):
     pages = site.scaling.get_paginator("describe_scaling_activities")
     paged = pages.paginate(PaginationConfig={"PageSize": 4}).build_full_result()["Activities"]
     assert [each["Description"][0] for each in paged] == list("TTTLLL")
+
+
+def test_a_launch_that_has_succeeded_is_not_cancelled_by_a_prompt_termination(site, named):
+    (instance,) = grow(site, named, 1)
+    site.stop_controllers()
+    site.change(Activity, status="InProgress", ended=None)
+    site.scaling.terminate_instance_in_auto_scaling_group(
+        InstanceId=instance.id, ShouldDecrementDesiredCapacity=True
+    )
+    assert [each["StatusCode"] for each in site.activities()] == ["InProgress", "Successful"]
 
 
 def test_each_request_that_finds_no_capacity_gets_a_failed_activity(site, named):

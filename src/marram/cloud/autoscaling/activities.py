@@ -53,16 +53,22 @@ def interrupt_activity(
         end_activity(tx, activity, status, message)
 
 
+def observe_instance(tx: Transaction, instance_id: str) -> None:
+    """Ends its activity, if it has come to where that leads."""
+    if activity := tx.find(Activity, instance_id=instance_id, ended=None):
+        instance = tx.get(Instance, instance_id)
+        state = instance_state(tx, instance) if instance else "terminated"
+        if state == ("running" if activity.action == "launch" else "terminated"):
+            end_activity(tx, activity, "Successful")
+        elif state == "terminated":
+            end_activity(tx, activity, "Cancelled", "The instance was terminated first.")
+
+
 def observe_activities(tx: Transaction, group: AutoScalingGroup) -> None:
     activities = activities_of(tx, group)
     for activity in activities:
         if activity.instance_id and not activity.ended:
-            instance = tx.get(Instance, activity.instance_id)
-            state = instance_state(tx, instance) if instance else "terminated"
-            if state == ("running" if activity.action == "launch" else "terminated"):
-                end_activity(tx, activity, "Successful")
-            elif state == "terminated":
-                end_activity(tx, activity, "Cancelled", "The instance was terminated first.")
+            observe_instance(tx, activity.instance_id)
     for activity in activities[:-KEPT]:
         if activity.ended:
             tx.delete(activity)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from marram.cloud.autoscaling.activities import begin_activity, interrupt_activity
+from marram.cloud.autoscaling.activities import begin_activity, interrupt_activity, observe_instance
 from marram.cloud.autoscaling.records import Activity, AutoScalingGroup, Departure, Reason
 from marram.cloud.ec2.records import Instance
 from marram.cloud.record import now
@@ -33,6 +33,8 @@ def retire(
     bound = now() + _PATIENCE[reason] if reason in _PATIENCE else None
     deadline = min(filter(None, (departure.deadline, bound)), default=None)
     tx.update(departure, reason=reason, deadline=deadline)
+    # A launch that has succeeded is not cancelled, even if no pass has noted it yet.
+    observe_instance(tx, instance.id)
     interrupt_activity(tx, instance.id, "Cancelled", cause)
     return begin_activity(tx, group, "terminate", instance.id, cause)
 
