@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from marram.blobs.folder import Blobs
 from marram.cloud.autoscaling.activities import failed_launches
 from marram.cloud.autoscaling.records import AutoScalingGroup, Departure, LaunchFailure
-from marram.cloud.autoscaling.scaling import instances_of, is_outdated
+from marram.cloud.autoscaling.scaling import instances_of, is_outdated, staying
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance, Machine, console_blob
 from marram.cloud.eks.nodegroups import Nodegroup
@@ -23,17 +23,19 @@ MAX_ISSUES = 10
 class Census:
     wanted: int
     ready: int
-    outdated: int
     settled: bool
     """Exactly the wanted nodes are Ready, and nothing is left of any other."""
     marked: bool
     """Every Node has the group's present labels and taints."""
+    superseded: tuple[Instance, ...]
+    """Outdated instances that are leaving for their successors."""
     faults: tuple[Issue, ...]
     """What is known to be wrong."""
-    blocks: tuple[Issue, ...]
-    """What holds up a drain. It is shown at once, though it may be only a budget at work."""
     delays: tuple[Issue, ...]
     """What is only slow so far, and is wrong once a deadline has passed."""
+    blocks: tuple[Issue, ...] = ()
+    """What holds up a change. It is shown at once, though it may be what the user wants."""
+    outdated: int = 0
 
     def issues(self, *, overdue: bool) -> tuple[Issue, ...]:
         return (self.faults + self.blocks + (self.delays if overdue else ()))[:MAX_ISSUES]
@@ -72,17 +74,18 @@ def take_census(tx: Transaction, blobs: Blobs, group: Nodegroup) -> Census:
         message = f"The Node {node.name} does not have the group's labels and taints yet."
         delays.append(Issue("ClusterUnreachable", message, (node.instance_id,)))
 
-    outdated = sum(is_outdated(each, scaling) for each in instances)
+    outdated = [each for each in instances if is_outdated(each, scaling)]
     cordoned = any(node.draining for node in nodes.values())
     complete = len(ready) == len(instances) == len(nodes) == wanted and (serving or not wanted)
     return Census(
         wanted=wanted,
         ready=len(ready),
-        outdated=outdated,
+        outdated=len(outdated),
+        superseded=tuple(each for each in outdated if tx.get(Departure, each.id)),
         settled=complete and not (leaving or cordoned or outdated or unmarked),
         marked=not unmarked,
         faults=(*_refusals(tx, scaling), *(faults or _given_up(tx, scaling, len(ready)))),
-        blocks=blocked_drains(tx, scaling.key),
+        blocks=(*_suspensions(tx, scaling), *blocked_drains(tx, scaling.key)),
         delays=tuple(delays),
     )
 
@@ -96,6 +99,19 @@ def _refusals(tx: Transaction, scaling: AutoScalingGroup) -> Iterator[Issue]:
         if rolling and scaling.launches_first:
             message += " With the updateStrategy MINIMAL, an update needs no room for more nodes."
         yield Issue(code, message, (scaling.name,))
+
+
+def _suspensions(tx: Transaction, scaling: AutoScalingGroup) -> Iterator[Issue]:
+    instances, wanted = staying(tx, scaling), scaling.sizes.desired
+    current = sum(not is_outdated(each, scaling) for each in instances)
+    needed = {"Launch": current < wanted, "Terminate": len(instances) > min(current, wanted)}
+    for process, is_needed in needed.items():
+        if is_needed and not scaling.allows(process):
+            message = (
+                f"The Auto Scaling group {scaling.name} cannot {process.lower()} instances while "
+                f"its process {process} is suspended. Call ResumeProcesses."
+            )
+            yield Issue("AutoScalingGroupInvalidConfiguration", message, (scaling.name,))
 
 
 def _given_up(tx: Transaction, scaling: AutoScalingGroup, ready: int) -> Iterator[Issue]:
