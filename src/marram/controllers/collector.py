@@ -1,6 +1,8 @@
 """Deletes records in dependency order: what a record owns, then the record once it is unused."""
 
 from marram.cloud.database import Database
+from marram.cloud.eks.leftovers import adopt_balancers
+from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -25,6 +27,9 @@ def _collect(tx: Transaction, key: str) -> Outcome:
         if owner is not None and not owner.deleting:
             return SETTLED
         record = tx.update(record, deleting=True)
+    if isinstance(record, Cluster) and not tx.dependants(record):
+        # The reconciler that adopts may be behind, and would find no cluster to adopt for.
+        adopt_balancers(tx, record)
     if blockers := tx.dependants(record):
         names = ", ".join(blocker.key for blocker in blockers[:NAMED_BLOCKERS])
         more = " and more" if blockers[NAMED_BLOCKERS:] else ""
