@@ -3,8 +3,8 @@
 import json
 import os
 import shlex
-from pathlib import Path
 
+from tests.support.host_state import host_state
 from tests.support.installation import CLONE, is_alive, run, until
 
 USER = 65534
@@ -81,17 +81,6 @@ def as_user(installation, script):
         env=installation.shell,
         umask=0o022,
     )
-
-
-def host_state():
-    return {
-        "links": run("ip", "-brief", "address"),
-        "routes": run("ip", "route", "show", "table", "all"),
-        "rules": run("nft", "--stateless", "list", "ruleset"),
-        "hosts": sorted(Path("/etc/hosts").read_text().splitlines()),
-        "mounts": Path("/proc/self/mounts").read_text(),
-        "forwarding": run("ip", "-4", "netconf"),
-    }
 
 
 def contents(folder):
