@@ -10,6 +10,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import KINDS, Record
 from marram.daemon.errors import UserError
 from marram.reconcile.queue import SETTLED, Outcome
+from marram.web.observing.causes import causes_of
 from marram.web.observing.events import Events
 from tests.support.cloud import ACCOUNT, refused
 from tests.support.ec2 import make_group, make_subnet, make_vpc, run, tagged
@@ -141,6 +142,18 @@ def test_a_deletion_is_traced_to_what_nobody_is_deleting(cloud, explain):
     until(lambda: f"vpc/{vpc}" in cloud.queues[0].waits)
     cause = explain(vpc)["waits"][0]
     assert (cause["resource"]["id"], cause["text"][:10]) == (interface, "still uses")
+
+
+def test_parts_that_the_collector_has_not_reached_are_not_blamed(cloud):
+    ec2 = cloud.client("ec2")
+    vpc = make_vpc(ec2)
+    subnet = make_subnet(ec2, vpc)
+
+    def blamed(tx):
+        going = tx.update(tx.get(Vpc, vpc), deleting=True)
+        return [cause.path[-1].id for cause in causes_of(tx, [], going)]
+
+    assert cloud.transact(blamed) == [subnet]
 
 
 def test_events_come_from_calls_changes_waits_and_errors(cloud, explain, Gadget):

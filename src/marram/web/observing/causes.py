@@ -40,7 +40,7 @@ def causes_of(tx: Transaction, queues: Sequence[WorkQueue], root: Record) -> lis
         aspects, dependants = family_of(tx, record)
         seen.update(each.key for each in aspects)
         own = [cause for each in aspects for cause in _stated(queues, each, path, above)]
-        found += own or ([] if above else _holding(path))
+        found += own or ([] if above else _holding(tx, path))
         said = " ".join(cause.text for cause in own)
         below = [] if above else [d for d in dependants if _matters(tx, aspects, d, said)]
         needed = map(tx.by_key, sorted(needs(record))) if above or record is root else ()
@@ -67,15 +67,23 @@ def _stated(
 
 
 def _matters(tx: Transaction, aspects: list[Record], dependant: Record, said: str) -> bool:
-    if aspects[0].deleting or dependant.id in said:
+    if _is_going(tx, aspects[0]) or dependant.id in said:
         return True
     # A record names by key what it belongs to, such as its owner or its group.
     values = msgspec.structs.astuple(dependant)
     return any(each.key in values for each in aspects) and state_of(tx, dependant) not in OVER
 
 
-def _holding(path: tuple[Record, ...]) -> list[Cause]:
+def _is_going(tx: Transaction, record: Record) -> bool:
+    """What is owned goes with its owner, though the collector may not have marked it yet."""
+    owner = tx.by_key(record.owner) if record.owner else None
+    return record.deleting or (owner is not None and _is_going(tx, owner))
+
+
+def _holding(tx: Transaction, path: tuple[Record, ...]) -> list[Cause]:
     """Something that nobody is deleting waits for nothing, and yet is what is in the way."""
-    if len(path) < 2 or not path[-2].deleting or path[-1].deleting or not path[-1].account:
+    if len(path) < 2 or not path[-1].account:
+        return []
+    if not _is_going(tx, path[-2]) or _is_going(tx, path[-1]):
         return []
     return [Cause(path, f"still uses {path[-2].key}, which cannot be deleted until it does not")]
