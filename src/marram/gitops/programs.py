@@ -28,6 +28,8 @@ _UNATTENDED = {
     "SSH_ASKPASS": "false",
     "SSH_ASKPASS_REQUIRE": "force",
 }
+# Helm and Kustomize exit within moments, so garbage is not worth collecting until there is much.
+_LAZY_COLLECTION = {"GOGC": "400", "GOMEMLIMIT": str(MAX_MEMORY // 4)}
 _NO_ANSWER = re.compile(
     r"dial tcp|could not resolve|failed to connect|connect to host|proxyconnect", re.IGNORECASE
 )
@@ -65,7 +67,7 @@ def run(
         subprocess.Popen(
             [*limits, program, *arguments],
             cwd=folder,
-            env=environment | dict.fromkeys(_OUT_OF_BOUNDS, os.devnull),
+            env=environment | _LAZY_COLLECTION | dict.fromkeys(_OUT_OF_BOUNDS, os.devnull),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.PIPE,
