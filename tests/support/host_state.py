@@ -11,7 +11,8 @@ def host_state():
     """Of this network and mount namespace."""
     return {
         "links": run("ip", "-brief", "address"),
-        "routes": run("ip", "route", "show", "table", "all"),
+        # The kernel adds a new link's IPv6 routes by itself, a second or two late.
+        "routes": run("ip", "-4", "route", "show", "table", "all"),
         "rules": run("nft", "--stateless", "list", "ruleset"),
         "hosts": sorted(Path("/etc/hosts").read_text().splitlines()),
         "mounts": Path("/proc/self/mounts").read_text(),

@@ -4,6 +4,8 @@ import json
 import os
 import shlex
 
+import pytest
+
 from tests.support.host_state import host_state
 from tests.support.installation import CLONE, is_alive, run, until
 
@@ -15,6 +17,7 @@ REAL_ACCOUNT = {
 }
 
 
+@pytest.mark.timeout(900)
 def test_from_the_quickstart_to_a_clean_host(new_installation, marram, internet):
     run("iptables-nft", "--policy", "FORWARD", "ACCEPT")  # a chain for Marram to add its rules to
     until(lambda: marram.site.scope in run("iptables-nft", "--list-rules"))

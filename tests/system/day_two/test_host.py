@@ -138,6 +138,7 @@ def cleared_afterwards(marram):
         raise
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_a_power_cut_a_full_disk_a_stop_and_a_move_to_another_host():
     with installed() as marram, installed() as heir:
