@@ -48,6 +48,10 @@ def update(cluster, **changes):
     finish(cluster, cluster.eks.update_cluster_config(name=cluster.name, **changes))
 
 
+def issues(cluster):
+    return [issue["code"] for issue in cluster.describe()["health"]["issues"]]
+
+
 def host_reaches(cluster):
     try:
         socket.create_connection(
@@ -112,10 +116,9 @@ def test_a_key_encrypts_old_and_new_secrets_in_etcd(connected, marram):
         assert connected.kubectl("get", "secret", name, template) == SECRET
 
     kms.disable_key(KeyId=key)
-    (issue,) = until(lambda: connected.describe()["health"]["issues"])
-    assert issue["code"] == "KmsKeyDisabled"
+    until(lambda: issues(connected) == ["KmsKeyDisabled"])
     kms.enable_key(KeyId=key)
-    until(lambda: not connected.describe()["health"]["issues"])
+    until(lambda: not issues(connected))
 
 
 def test_the_audit_log_starts_when_it_is_enabled(connected, marram):

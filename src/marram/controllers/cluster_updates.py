@@ -10,7 +10,7 @@ from marram.cloud.eks.upgrades import VersionChange
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
-from marram.controllers.kube_clients import KubeClients
+from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.kube.objects import KubeError, path_of
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -33,7 +33,7 @@ def cluster_update_controller(database: Database, clients: KubeClients) -> Recon
         update = updates[0]
         if tx.get(VersionChange, update.id):
             return SETTLED
-        hindrance = lagging(tx, cluster) or await _finish(clients, id, update)
+        hindrance = lagging(tx, cluster) or await _finish(tx, clients, id, update)
         if hindrance and now() < update.deadline:
             return Outcome(f"its {update.type} to take effect. {hindrance}", POLL_SECONDS)
         await database.transact(lambda tx: _end(tx, cluster, update, hindrance))
@@ -50,7 +50,10 @@ def lagging(tx: Transaction, cluster: Cluster) -> str | None:
     return None
 
 
-async def _finish(clients: KubeClients, id: str, update: Update) -> str | None:
+async def _finish(tx: Transaction, clients: KubeClients, id: str, update: Update) -> str | None:
+    # Until it is seen serving again, the cluster's health still tells of the update's restart.
+    if not is_serving(tx, id):
+        return "The API server is not ready."
     try:
         client = clients.of(id)
         await client.check_ready()

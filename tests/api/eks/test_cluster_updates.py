@@ -2,7 +2,7 @@ import pytest
 
 from marram.cloud.eks.records import Cluster, MemberStatus
 from marram.cloud.eks.updates import Update
-from marram.controllers import cluster_updates
+from marram.controllers import cluster_updates, clusters
 from tests.support.cloud import refused
 
 AUDIT = {"clusterLogging": [{"types": ["audit"], "enabled": True}]}
@@ -98,6 +98,16 @@ def test_an_update_lasts_while_the_api_server_is_down_and_then_fails_with_the_ca
     ended = site.eks.describe_update(name="demo", updateId=id)["update"]
     assert ended["status"] == "Failed"
     assert "not ready" in ended["errors"][0]["errorMessage"]
+
+
+def test_an_update_leaves_no_issue_from_its_own_restart(site, monkeypatch):
+    monkeypatch.setattr(clusters, "AILING_POLL_SECONDS", 0.5)
+    site.active_cluster()
+    site.kube().outage = "connection refused"
+    site.eks.update_cluster_config(name="demo", logging=AUDIT)
+    site.until(lambda: site.cluster()["health"]["issues"])
+    site.kube().outage = None
+    assert site.cluster_when("ACTIVE")["health"]["issues"] == []
 
 
 def test_a_cluster_takes_only_a_key_that_its_creator_may_use(site):
