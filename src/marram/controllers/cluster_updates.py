@@ -33,7 +33,7 @@ def cluster_update_controller(database: Database, clients: KubeClients) -> Recon
         update = updates[0]
         if tx.get(VersionChange, update.id):
             return SETTLED
-        hindrance = lagging(tx, cluster) or await _finish(tx, clients, id, update)
+        hindrance = unsettled(tx, cluster) or await _finish(clients, id, update)
         if hindrance and now() < update.deadline:
             return Outcome(f"its {update.type} to take effect. {hindrance}", POLL_SECONDS)
         await database.transact(lambda tx: _end(tx, cluster, update, hindrance))
@@ -50,10 +50,14 @@ def lagging(tx: Transaction, cluster: Cluster) -> str | None:
     return None
 
 
-async def _finish(tx: Transaction, clients: KubeClients, id: str, update: Update) -> str | None:
-    # Until it is seen serving again, the cluster's health still tells of the update's restart.
-    if not is_serving(tx, id):
-        return "The API server is not ready."
+def unsettled(tx: Transaction, cluster: Cluster) -> str | None:
+    """Until it is seen serving again, a cluster's health still tells of an update's restart."""
+    if hindrance := lagging(tx, cluster):
+        return hindrance
+    return None if is_serving(tx, cluster.id) else "The API server is not ready."
+
+
+async def _finish(clients: KubeClients, id: str, update: Update) -> str | None:
     try:
         client = clients.of(id)
         await client.check_ready()

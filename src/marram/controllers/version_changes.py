@@ -21,9 +21,9 @@ from marram.cloud.eks.upgrades import VersionChange, not_ready
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
-from marram.controllers.cluster_updates import lagging
+from marram.controllers.cluster_updates import unsettled
 from marram.controllers.consoles import ERROR_PREFIX, LINE_LENGTH
-from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.kube_clients import KubeClients
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -55,10 +55,8 @@ def version_change_controller(database: Database, clients: KubeClients, blobs: B
 
 async def _probe(tx: Transaction, clients: KubeClients, cluster: Cluster) -> str | None:
     """Why it is not yet serving at the version that it should run."""
-    if hindrance := lagging(tx, cluster):
+    if hindrance := unsettled(tx, cluster):
         return hindrance
-    if not is_serving(tx, cluster.id):
-        return "The API server is not ready."
     try:
         await clients.of(cluster.id).check_ready()
         version = (await clients.of(cluster.id).get("/version"))["gitVersion"]
