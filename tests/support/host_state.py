@@ -11,8 +11,13 @@ def host_state():
     """Of this network and mount namespace."""
     return {
         "links": run("ip", "-brief", "address"),
-        # The kernel adds a new link's IPv6 routes by itself, a second or two late.
         "routes": run("ip", "-4", "route", "show", "table", "all"),
+        # The kernel adds a new link's IPv6 routes by itself, a second or two late.
+        "IPv6 routes": [
+            route
+            for route in run("ip", "-6", "route", "show", "table", "all").splitlines()
+            if "proto kernel" not in route
+        ],
         "rules": run("nft", "--stateless", "list", "ruleset"),
         "hosts": sorted(Path("/etc/hosts").read_text().splitlines()),
         "mounts": Path("/proc/self/mounts").read_text(),

@@ -48,10 +48,6 @@ def update(cluster, **changes):
     finish(cluster, cluster.eks.update_cluster_config(name=cluster.name, **changes))
 
 
-def issues(cluster):
-    return [issue["code"] for issue in cluster.describe()["health"]["issues"]]
-
-
 def host_reaches(cluster):
     try:
         socket.create_connection(
@@ -116,9 +112,10 @@ def test_a_key_encrypts_old_and_new_secrets_in_etcd(connected, marram):
         assert connected.kubectl("get", "secret", name, template) == SECRET
 
     kms.disable_key(KeyId=key)
-    until(lambda: issues(connected) == ["KmsKeyDisabled"])
+    (issue,) = until(lambda: connected.describe()["health"]["issues"])
+    assert issue["code"] == "KmsKeyDisabled"
     kms.enable_key(KeyId=key)
-    until(lambda: not issues(connected))
+    until(lambda: not connected.describe()["health"]["issues"])
 
 
 def test_the_audit_log_starts_when_it_is_enabled(connected, marram):
