@@ -10,7 +10,7 @@ from tests.support.iam import new_role, trust
 from tests.support.installation import until
 
 ADDON = "aws-load-balancer-controller"
-POLICY = files("marram.cli.parts").joinpath("load_balancer_policy.json").read_text()
+POLICY = files("marram.assembly").joinpath("load_balancer_policy.json").read_text()
 ALB = "alb.ingress.kubernetes.io/"
 NLB = "service.beta.kubernetes.io/aws-load-balancer-"
 PUBLIC_TAG = {"Key": "kubernetes.io/role/elb", "Value": "1"}

@@ -22,7 +22,7 @@ from tests.support.installation import CLONE, until
 from tests.support.traffic import fetch
 
 CHART = Path(__file__).parent / "charts/greeter"
-BALANCER_POLICY = (CLONE / "src/marram/cli/parts/load_balancer_policy.json").read_text()
+BALANCER_POLICY = (CLONE / "src/marram/assembly/load_balancer_policy.json").read_text()
 ELB_ROLE = "kubernetes.io/role/elb"
 SYSTEM = "--namespace=kube-system"
 

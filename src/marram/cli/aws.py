@@ -14,6 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import Loader
 from botocore.session import Session
 
+from marram.assembly.clients import tolerating as tolerating
 from marram.cli.running import require_service
 from marram.daemon.errors import UserError
 from marram.daemon.home import Connection, Home
@@ -48,6 +49,10 @@ class Aws:
     def iam(self) -> IAMClient:
         return cast("IAMClient", self._client("iam"))
 
+    @cached_property
+    def logs(self) -> Any:
+        return self._client("logs")
+
     def _client(self, service: str) -> Any:
         return self._session.create_client(
             service,
@@ -76,13 +81,3 @@ def connected(home: Home) -> Iterator[Aws]:
         raise UserError(message) from error
     except BotoCoreError as error:
         raise UserError(f"{error}\nCheck `marram status`, then run this command again.") from error
-
-
-@contextmanager
-def tolerating(code: str) -> Iterator[None]:
-    """Leaves the block quietly if a call in it fails with this AWS error code."""
-    try:
-        yield
-    except ClientError as error:
-        if error.response["Error"]["Code"] != code:
-            raise

@@ -1,28 +1,26 @@
 """`marram cluster create`, `list` and `delete`."""
 
-import re
 import shlex
 import shutil
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
+from marram.assembly import eks, steps
+from marram.assembly.plan import check_name, check_options, plain_blueprint
 from marram.cli import cluster_life
 from marram.cli.admin import call_admin
-from marram.cli.aws import Aws, connected
+from marram.cli.aws import connected
 from marram.cli.kubeconfig import add_context, remove_context
-from marram.cli.parts import addons, eks, network, roles
-from marram.cli.parts.plan import plan_cluster
 from marram.cli.running import await_name
 from marram.cli.setup import ensure_cache
 from marram.cli.terminal import Progress, confirm, print_json, print_table
 from marram.daemon.errors import UserError
+from marram.daemon.home import Home
 from marram.daemon.settings import load_settings
-
-_NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,99}")
-_MOST_NODES = 450  # in one of EKS's node groups
 
 cluster = App(name="cluster", help="Create, list, stop, start, restore and delete whole clusters.")
 for _command in (
@@ -61,32 +59,14 @@ def create(
     addon
         An add-on to install, with a role if it needs one. Repeat it, or list several with commas.
     """
-    _check_name(name)
-    if nodes is not None and not 0 <= nodes <= _MOST_NODES:
-        raise UserError(f"--nodes must be from 0 to {_MOST_NODES}, and is {nodes}.")
     addon = tuple(dict.fromkeys(" ".join(addon).replace(",", " ").split()))
+    check_options(name, nodes)
     settings = load_settings()
     with connected(settings.home) as aws:
-        plan = plan_cluster(aws, name, kubernetes, nodes, instance_type)
-        addons.check_offered(aws, addon, plan.version)
-        ensure_cache(settings, [plan.version])
+        blueprint = plain_blueprint(aws, name, kubernetes, nodes, instance_type, addon)
+        ensure_cache(settings, [blueprint.version])
         with Progress() as progress:
-            progress.step("Creating the VPC and the roles")
-            subnets = network.make_network(aws, name)
-            cluster_role = roles.make_role(aws, name, roles.CLUSTER)
-            node_role = roles.make_role(aws, name, roles.NODES)
-
-            progress.step(f"Starting the control plane, Kubernetes {plan.version}")
-            made = eks.make_cluster(aws, name, plan.version, cluster_role, subnets, progress)
-            server, ca_data = made["endpoint"], made["certificateAuthority"]["data"]
-            add_context(settings.home, name, region=aws.region, server=server, ca_data=ca_data)
-
-            progress.step(f"Starting {plan.nodes} node{'' if plan.nodes == 1 else 's'}")
-            eks.make_group(aws, name, plan.nodes, plan.instance_type, node_role, subnets, progress)
-
-            if addon:
-                progress.step(f"Installing {', '.join(addon)}")
-                addons.make_addons(aws, made, addon, progress)
+            steps.create(aws, blueprint, progress, partial(_add_context, settings.home, aws.region))
     marram = "marram" if shutil.which("marram") else shlex.quote(sys.argv[0])
     print(f'Cluster {name} is ready. Run `eval "$({marram} env)"`, then `kubectl get nodes`.')
 
@@ -104,7 +84,7 @@ def connect(name: str, /, *, off: bool = False) -> None:
     off
         Leave this host to the endpoint's own settings again.
     """
-    _check_name(name)
+    check_name(name)
     home = load_settings().home
     with connected(home) as aws:
         call_admin(home, "SetHostAccess", cluster=name, region=aws.region, allowed=not off)
@@ -114,8 +94,7 @@ def connect(name: str, /, *, off: bool = False) -> None:
     if off:
         print(f"This host now reaches {name} only as its endpoint settings allow.")
         return
-    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
-    add_context(home, name, region=aws.region, server=server, ca_data=ca_data)
+    _add_context(home, aws.region, found)
     print(f"kubectl now reaches {name} from this host, in the context {name}.")
 
 
@@ -156,26 +135,21 @@ def delete(name: str, /, *, yes: bool = False) -> None:
     yes
         Do not ask first.
     """
-    _check_name(name)
+    check_name(name)
     home = load_settings().home
     with connected(home) as aws:
-        if not any(
-            has(aws, name) for has in (eks.find_cluster, network.has_network, roles.has_roles)
-        ):
+        if not steps.exists(aws, name):
             raise UserError(f"There is no cluster {name} in {aws.region}.")
         if not yes:
             confirm(f"Delete cluster {name}, with its snapshots, its nodes and all that they run?")
         with Progress() as progress:
-            progress.step("Deleting the node groups")
-            eks.remove_groups(aws, name, progress)
-            progress.step("Deleting the control plane")
-            eks.remove_cluster(aws, name, progress)
-            remove_context(home, name)
-            progress.step("Deleting the VPC and roles that were made for it")
-            roles.remove_roles(aws, name)
-            _report_volumes(aws, name, progress)
-            network.remove_network(aws, name)
+            steps.delete(aws, name, progress, partial(remove_context, home, name))
     print(f"Cluster {name} is deleted.")
+
+
+def _add_context(home: Home, region: str, found: Mapping[str, Any]) -> None:
+    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
+    add_context(home, found["name"], region=region, server=server, ca_data=ca_data)
 
 
 def _stop_phase(found: Mapping[str, Any]) -> str | None:
@@ -184,23 +158,3 @@ def _stop_phase(found: Mapping[str, Any]) -> str | None:
         return None
     phase: str = cluster_life.ask("DescribeClusterStop", found["name"])["phase"]
     return None if phase == "running" else phase.upper()
-
-
-def _report_volumes(aws: Aws, name: str, progress: Progress) -> None:
-    owned: list[Any] = [{"Name": f"tag:kubernetes.io/cluster/{name}", "Values": ["owned"]}]
-    for page in aws.ec2.get_paginator("describe_volumes").paginate(Filters=owned):
-        for volume in page["Volumes"]:
-            id, tags = volume["VolumeId"], {tag["Key"]: tag["Value"] for tag in volume["Tags"]}
-            claim = tags.get("kubernetes.io/created-for/pvc/name")
-            progress.note(
-                f"Kept {id}, {volume['Size']} GiB{f', of the claim {claim}' if claim else ''}. "
-                f"To delete its data: aws ec2 delete-volume --volume-id {id}"
-            )
-
-
-def _check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
-        raise UserError(
-            f"{name!r} cannot be a cluster's name. A name has up to 100 letters, digits, "
-            "hyphens and underscores, and starts with a letter or a digit."
-        )

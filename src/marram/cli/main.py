@@ -2,6 +2,7 @@
 
 import sys
 
+from marram.assembly.errors import AssemblyError
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
@@ -35,7 +36,7 @@ _INTERRUPTED = 130
 def main() -> None:
     try:
         _run(sys.argv[1:])
-    except (UserError, ImageError) as error:
+    except (UserError, AssemblyError, ImageError) as error:
         sys.exit(f"marram: {error}")
     except PermissionError as error:
         sys.exit(f"marram: {error}. Run this command with sudo.")

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import structlog
 
+from marram.assembly import addons, eks
+from marram.assembly.waiting import Description
 from marram.cli import platform_install_view as view
 from marram.cli.aws import Aws, connected
-from marram.cli.parts import addons, eks
-from marram.cli.parts.waiting import Description
 from marram.cli.platform_options import open_renderer
 from marram.cli.terminal import Progress, print_json
 from marram.daemon.errors import UserError

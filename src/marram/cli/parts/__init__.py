@@ -1,7 +1,3 @@
-"""What `marram cluster create` makes, through the public API.
+"""The released names of what is now in `marram.assembly`."""
 
-Every part carries the tag below, with the cluster's name. Making a part finds it if it is there,
-and removing one skips it if it is gone, so an interrupted command goes on when it is run again.
-"""
-
-TAG = "marram:cluster"
+from marram.assembly import TAG as TAG
