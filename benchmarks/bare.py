@@ -21,7 +21,7 @@ from marram.controllers.manifests import coredns, kube_proxy
 from marram.controllers.manifests.parts import Target
 from marram.guest import kubelet, pod_network, registries
 from marram.guest.kernel import KUBELET_SYSCTLS
-from marram.guest.programs import listens
+from marram.guest.readiness import listens
 from marram.host.api_server_options import WITHOUT_IAM
 from marram.host.control_plane import ControlPlane
 from marram.kube.objects import path_of

@@ -16,6 +16,7 @@ from marram.cli.aws import Aws
 from marram.controllers.all import controllers
 from marram.controllers.kube_clients import KubeClients
 from tests.support.cloud import botocore_session
+from tests.support.installation import until
 from tests.support.stand_ins import FakeHost, FakeKube
 
 
@@ -160,6 +161,14 @@ def test_another_size_scales_the_cluster(marram, cloud, host):
         succeed(marram("cluster", "create", "demo", f"--nodes={size}"))
         found = cloud.client("ec2").describe_instances(Filters=running)["Reservations"]
         assert sum(len(each["Instances"]) for each in found) == size
+
+
+def test_nodes_are_launched_before_the_control_plane_serves(marram, cloud, host, monkeypatch):
+    monkeypatch.setattr("marram.assembly.waiting._PATIENCE_SECONDS", 0)
+    host.member_problem = "It is slow."
+    assert "Cluster demo is CREATING." in marram("cluster", "create", "demo").err
+    ec2 = cloud.client("ec2")
+    until(lambda: sum(len(r["Instances"]) for r in ec2.describe_instances()["Reservations"]) == 2)
 
 
 def test_a_failure_shows_its_health_issues(marram, host, inventory, monkeypatch):

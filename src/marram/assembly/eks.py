@@ -8,6 +8,8 @@ from marram.assembly.progress import Progress
 from marram.assembly.waiting import Description, wait_until_active, wait_until_gone
 
 GROUP = "default"
+WITH_CLUSTER = {"marram:launch": "with-cluster"}
+"""The tag of a node group that starts together with its control plane."""
 _MISSING = "ResourceNotFoundException"
 
 
@@ -36,9 +38,7 @@ def all_groups(aws: Aws, cluster: str) -> list[Description]:
     return []
 
 
-def make_cluster(
-    aws: Aws, name: str, version: str, role_arn: str, subnet_ids: list[str], progress: Progress
-) -> Description:
+def start_cluster(aws: Aws, name: str, version: str, role_arn: str, subnet_ids: list[str]) -> None:
     if find_cluster(aws, name) is None:
         aws.eks.create_cluster(
             name=name,
@@ -48,7 +48,29 @@ def make_cluster(
             accessConfig={"authenticationMode": "API"},
             tags={TAG: name},
         )
+
+
+def make_cluster(
+    aws: Aws, name: str, version: str, role_arn: str, subnet_ids: list[str], progress: Progress
+) -> Description:
+    start_cluster(aws, name, version, role_arn, subnet_ids)
     return wait_until_active(f"Cluster {name}", partial(find_cluster, aws, name), progress)
+
+
+def start_group(
+    aws: Aws, cluster: str, size: int, instance_type: str, role_arn: str, subnet_ids: list[str]
+) -> None:
+    """The cluster may still be CREATING."""
+    if find_group(aws, cluster) is None:
+        aws.eks.create_nodegroup(
+            clusterName=cluster,
+            nodegroupName=GROUP,
+            nodeRole=role_arn,
+            subnets=subnet_ids,
+            instanceTypes=[instance_type],
+            scalingConfig={"minSize": 0, "maxSize": max(size, 1), "desiredSize": size},
+            tags={TAG: cluster, **WITH_CLUSTER},
+        )
 
 
 def make_group(
@@ -60,16 +82,7 @@ def make_group(
     subnet_ids: list[str],
     progress: Progress,
 ) -> None:
-    if find_group(aws, cluster) is None:
-        aws.eks.create_nodegroup(
-            clusterName=cluster,
-            nodegroupName=GROUP,
-            nodeRole=role_arn,
-            subnets=subnet_ids,
-            instanceTypes=[instance_type],
-            scalingConfig={"minSize": 0, "maxSize": max(size, 1), "desiredSize": size},
-            tags={TAG: cluster},
-        )
+    start_group(aws, cluster, size, instance_type, role_arn, subnet_ids)
     wait = partial(wait_until_active, f"Node group {GROUP}", partial(find_group, aws, cluster))
     sizes = wait(progress)["scalingConfig"]
     if sizes["desiredSize"] != size:

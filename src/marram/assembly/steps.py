@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from marram.assembly import addons, eks, network, roles
-from marram.assembly.clients import Aws
+from marram.assembly.clients import Aws, tolerating
 from marram.assembly.plan import Blueprint
 from marram.assembly.progress import Progress
 from marram.assembly.waiting import Description
@@ -23,6 +23,10 @@ def create(
     node_role = roles.make_role(aws, name, roles.NODES)
 
     progress.step(f"Starting the control plane, Kubernetes {blueprint.version}")
+    eks.start_cluster(aws, name, blueprint.version, cluster_role, subnets)
+    # A cluster that has failed refuses a group, and the wait for it says why.
+    with tolerating("InvalidRequestException"):
+        eks.start_group(aws, name, nodes, blueprint.instance_type, node_role, subnets)
     made = eks.make_cluster(aws, name, blueprint.version, cluster_role, subnets, progress)
     if on_serving:
         on_serving(made)

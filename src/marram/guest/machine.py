@@ -1,15 +1,14 @@
 """A machine's init: runs user data, and becomes a node if that names a cluster."""
 
 import os
-import socket
 import subprocess
-import time
 from pathlib import Path
 
 from marram.guest import access, gpus, kernel, user_data
 from marram.guest.console import complain, say
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.node import become_node
+from marram.guest.readiness import listens
 from marram.guest.site_settings import read_site_settings
 from marram.guest.supervisor import Supervisor, wait_until
 
@@ -20,14 +19,8 @@ NAME_SERVER_SECONDS = 5
 
 def await_name_server() -> None:
     """It starts with a VPC's first machine. A VPC without DNS support never answers."""
-    deadline = time.monotonic() + NAME_SERVER_SECONDS
-
-    def answers() -> bool:
-        with socket.socket() as probe:
-            probe.settimeout(1)
-            return probe.connect_ex(NAME_SERVER) == 0
-
-    wait_until(lambda: answers() or time.monotonic() > deadline)
+    host, port = NAME_SERVER
+    wait_until(lambda: listens(port, host), at_most=NAME_SERVER_SECONDS)
 
 
 def run_scripts_once(scripts: list[bytes], variables: dict[str, str]) -> None:

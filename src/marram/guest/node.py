@@ -13,12 +13,14 @@ from marram.guest.console import complain, say
 from marram.guest.joining import JoinAnswer, join, keep_certified, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
 from marram.guest.metadata import Metadata, persistently
+from marram.guest.readiness import answers_ok
 from marram.guest.site_settings import SiteSettings
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData
 
 UNSYNCED = Path("/var/lib/containerd/unsynced")
 """While it exists, a power cut may leave the built-in images with empty files."""
+API_SERVER_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
     persistently("import the built-in images", _import_images)
+    _await_api_server(answer["server"].removeprefix("https://"))
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
     persistently("sync the built-in images", _sync_images)
@@ -94,6 +97,11 @@ def _install_credential_provider(patterns: list[str], node: str, server: str) ->
     _write(registries.PROVIDER_CONFIG_FILE, json.dumps(config, indent=2))
     _write(registries.PROVIDER, registries.PROVIDER_SCRIPT)
     registries.PROVIDER.chmod(0o755)
+
+
+def _await_api_server(address: str) -> None:
+    """A kubelet that starts before it would back off, for longer each time."""
+    wait_until(lambda: answers_ok("/readyz", 443, address), 0.05, at_most=API_SERVER_SECONDS)
 
 
 def _import_images() -> None:

@@ -4,34 +4,17 @@ Its argument is a JSON file with a list of `Program`s, which start in order.
 """
 
 import json
-import socket
-import ssl
 import sys
 from functools import partial
-from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 
+from marram.guest.readiness import answers_ok, listens
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.linux.programs import Program
 
 
 def is_ready(program: Program) -> bool:
-    # The sandbox's own loopback has no one to impersonate the program.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    connection = HTTPSConnection("127.0.0.1", program["port"], timeout=5, context=context)
-    try:
-        connection.request("GET", program["ready_path"])
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
-
-
-def listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    return answers_ok(program["ready_path"], program["port"])
 
 
 def main() -> None:

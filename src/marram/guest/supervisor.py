@@ -19,9 +19,11 @@ LONGEST_RESTART_DELAY = 10.0
 STOP_SECONDS = 2.0
 
 
-def wait_until(condition: Callable[[], bool], first_delay: float = 0.01) -> None:
-    delay = first_delay
-    while not condition():
+def wait_until(
+    condition: Callable[[], bool], first_delay: float = 0.01, at_most: float = float("inf")
+) -> None:
+    delay, deadline = first_delay, time.monotonic() + at_most
+    while not condition() and time.monotonic() < deadline:
         time.sleep(delay)
         delay = min(delay * 1.02, 1.0)
 

@@ -8,6 +8,8 @@ from marram.cloud.record import now
 from tests.support.cloud import refused
 from tests.support.stand_ins import FakeKube
 
+EARLY = {"marram:launch": "with-cluster"}
+
 
 def failing_kube(**faults):
     def make():
@@ -168,6 +170,31 @@ def test_a_cluster_that_is_late_fails_with_its_console(site):
     (issue,) = site.cluster_when("FAILED")["health"]["issues"]
     assert issue["code"] == "ClusterUnreachable"
     assert "etcd: no space" in issue["message"]
+
+
+def test_a_tagged_group_launches_while_its_cluster_is_creating(site):
+    site.kubes.default_factory = failing_kube(outage="connection refused")
+    site.create_cluster()
+    with refused("InvalidParameterException", "may only be with-cluster, not 'soon'"):
+        site.create_group(tags={"marram:launch": "soon"})
+    site.create_group(tags=EARLY)
+    site.until(lambda: len(site.instances()) == 2)
+    assert (site.cluster()["status"], site.group()["status"]) == ("CREATING", "CREATING")
+    site.kube().outage = None
+    site.group_when("ACTIVE")
+
+
+def test_a_failed_cluster_takes_no_tagged_group_and_lets_its_early_one_go(site):
+    site.kubes.default_factory = failing_kube(outage="connection refused")
+    site.create_cluster()
+    site.create_group(tags=EARLY)
+    site.until(site.instances)
+    site.pass_deadlines(Cluster)
+    site.cluster_when("FAILED")
+    with refused("InvalidRequestException", "not in ACTIVE status"):
+        site.create_group("late", tags=EARLY)
+    site.delete_group()
+    site.delete_cluster()
 
 
 def test_a_cluster_is_not_active_without_its_addons(site):

@@ -40,6 +40,8 @@ from marram.cloud.eks.node_config import check_labels
 from marram.cloud.eks.nodegroups import (
     CUSTOM,
     JOIN_PATIENCE,
+    LAUNCH_TAG,
+    WITH_CLUSTER,
     Nodegroup,
     SourceTemplate,
     UpdateConfig,
@@ -116,8 +118,10 @@ def create_nodegroup(call: Call, request: Shape) -> Shape:
     group = msgspec.structs.replace(group, user_data=spec.user_data)
     check_labels(group.labels)
     sizes = read_sizes(request.get("scalingConfig", {}), DEFAULT_SIZES)
-    status = call.tx.get(ClusterStatus, cluster.id)
-    if cluster.deleting or status is None or status.state != "ACTIVE":
+    state = (call.tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)).state
+    if _launches_early(group) and state == "CREATING" and not cluster.deleting:
+        group = msgspec.structs.replace(group, deadline=cluster.deadline + JOIN_PATIENCE)
+    elif cluster.deleting or state != "ACTIVE":
         message = f"Cluster '{cluster.name}' is not in ACTIVE status"
         raise AwsError("InvalidRequestException", message)
     require_running(call.tx, cluster)
@@ -145,6 +149,13 @@ def delete_nodegroup(call: Call, request: Shape) -> Shape:
 
 def _named(call: Call, request: Shape) -> Nodegroup:
     return nodegroup_named(call, request["clusterName"], request["nodegroupName"])
+
+
+def _launches_early(group: Nodegroup) -> bool:
+    value = group.tags.get(LAUNCH_TAG)
+    if value not in (None, WITH_CLUSTER):
+        raise invalid_parameter(f"The tag {LAUNCH_TAG} may only be {WITH_CLUSTER}, not {value!r}.")
+    return value is not None
 
 
 def _read_template(call: Call, request: Shape) -> tuple[SourceTemplate | None, Shape]:

@@ -30,6 +30,8 @@ from marram.cloud.transaction import Transaction
 
 CUSTOM = "CUSTOM"
 """The `ami_type` of a group whose template names an image, and whose user data the cluster."""
+LAUNCH_TAG, WITH_CLUSTER = "marram:launch", "with-cluster"
+"""A group with this tag may be made while its cluster is CREATING, which EKS does not allow."""
 SSH_PORT = 22
 JOIN_PATIENCE = timedelta(minutes=5)
 """How long a group may lack nodes before its creation, its update or its health fails."""

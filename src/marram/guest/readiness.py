@@ -1,0 +1,27 @@
+"""Whether a program that is starting can be called yet."""
+
+import socket
+import ssl
+from http.client import HTTPException, HTTPSConnection
+
+LOOPBACK = "127.0.0.1"
+
+
+def listens(port: int, host: str = LOOPBACK) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((host, port)) == 0
+
+
+def answers_ok(path: str, port: int, host: str = LOOPBACK) -> bool:
+    # Nothing secret is sent, and an impostor could only end a wait early.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    connection = HTTPSConnection(host, port, timeout=5, context=context)
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
