@@ -1,12 +1,11 @@
 """`marram account`."""
 
 import re
-from typing import Any
 
 from cyclopts import App
 
 from marram.cli.admin import call_admin
-from marram.cli.terminal import print_json, print_table
+from marram.cli.terminal import print_json, print_listing
 from marram.daemon.errors import UserError
 from marram.daemon.settings import load_settings
 from marram.wire.errors import shown
@@ -44,7 +43,7 @@ def list_accounts(*, json: bool = False) -> None:
         Print them as JSON.
     """
     accounts = call_admin(load_settings().home, "ListAccounts")
-    _print_listing(accounts, ("name", "id", "created"), json)
+    print_listing(accounts, "name id created", json=json)
 
 
 @account.command
@@ -59,7 +58,7 @@ def quotas(*, account: str | None = None, json: bool = False) -> None:
         Print them as JSON.
     """
     listed = call_admin(load_settings().home, "ListQuotas", account=account)
-    _print_listing(listed, ("name", "used", "limit", "default"), json)
+    print_listing(listed, "name used limit default", json=json)
 
 
 @account.command
@@ -79,11 +78,3 @@ def set_quota(name: str, limit: str, /, *, account: str | None = None) -> None:
         raise UserError(f"The limit must be 0 to 999999999, or `default`, not {shown(limit)}.")
     number = None if limit == "default" else int(limit)
     call_admin(load_settings().home, "SetQuota", name=name, limit=number, account=account)
-
-
-def _print_listing(items: list[dict[str, Any]], columns: tuple[str, ...], json: bool) -> None:
-    if json:
-        print_json(items)
-    else:
-        rows = [[each[column] for column in columns] for each in items]
-        print_table([[column.upper() for column in columns], *rows])

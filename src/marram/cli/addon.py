@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from marram.cli.admin import call_admin
 from marram.cli.setup import ensure_helm
-from marram.cli.terminal import print_json, print_table
+from marram.cli.terminal import print_listing, working
 from marram.cloud.eks.addon_charts import MAX_ARCHIVE_BYTES
 from marram.cloud.eks.addon_upstream import UPSTREAM
 from marram.daemon.errors import UserError
@@ -17,7 +17,7 @@ from marram.daemon.settings import Settings, load_settings
 if TYPE_CHECKING:
     from marram.kube.helm import Helm
 
-addon = App(name="addon", help="The add-ons that clusters can be given.")
+addon = App(name="addon", help="List add-ons, and offer Helm charts as more.")
 
 
 @addon.command
@@ -75,7 +75,8 @@ def fetch(
     else:
         try:
             version = chart_version or upstream.chart_version
-            archive = helm.pull(source, upstream.chart or name, version)
+            with working(f"Pulling {name} {version}"):
+                archive = helm.pull(source, upstream.chart or name, version)
         except HelmError as error:
             advice = "With no way to it, name a mirror or a file with --from."
             raise UserError(f"Helm cannot pull {name}: {error}\n{advice}") from None
@@ -84,20 +85,34 @@ def fetch(
 
 @addon.command
 def unregister(name: str, version: str, /) -> None:
-    """Withdraw one version of a chart, which no cluster may be using."""
+    """Withdraw one version of a chart, which no cluster may be using.
+
+    Parameters
+    ----------
+    name
+        The add-on's name.
+    version
+        As `marram addon list` shows it.
+    """
     call_admin(load_settings().home, "UnregisterAddon", name=name, version=version)
 
 
 @addon.command(name="list")
 def list_addons(*, json: bool = False) -> None:
-    """List each version of each add-on."""
+    """List each version of each add-on.
+
+    Parameters
+    ----------
+    json
+        Print them as JSON.
+    """
     offers = call_admin(load_settings().home, "ListAddons")
-    if json:
-        print_json(offers)
-        return
-    columns = ("name", "version", "source", "namespace")
-    rows = ([*map(each.get, columns), ",".join(each["kubernetes"])] for each in offers)
-    print_table([[*map(str.upper, columns), "KUBERNETES"], *rows])
+    print_listing(
+        offers,
+        "name version source namespace kubernetes",
+        json=json,
+        cells=lambda each: {"kubernetes": ",".join(each["kubernetes"])},
+    )
 
 
 def packaged(settings: Settings, chart: Path) -> bytes:
@@ -126,7 +141,8 @@ def _offer(settings: Settings, archive: bytes, **members: object) -> None:
     if len(archive) > MAX_ARCHIVE_BYTES:
         raise UserError(f"The chart is over {MAX_ARCHIVE_BYTES // 1024} KiB when packaged.")
     encoded = base64.b64encode(archive).decode()
-    made = call_admin(settings.home, "RegisterAddon", archive=encoded, **members)
+    with working("Checking the chart"):
+        made = call_admin(settings.home, "RegisterAddon", archive=encoded, **members)
     print(f"{made['name']} {made['version']} is on offer to `aws eks create-addon`.")
     if made["complaint"]:
         print(f"It needs configuration values: {made['complaint']}")

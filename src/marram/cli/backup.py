@@ -1,13 +1,13 @@
 """`marram backup` and `restore`."""
 
 import asyncio
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
+from marram.cli.terminal import mebibytes, tell, working
 from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings, load_home, load_settings
 
@@ -60,16 +60,17 @@ def backup(
             raise UserError(f"{path} is in a folder that Marram deletes. Name another place.")
     if not key.exists():
         make_key(key)
-        print(f"Made the key {key}. Keep it apart: no restore works without it.", file=sys.stderr)
-    asyncio.run(take_backup(settings, archive, read_key(key), pause))
+        tell(f"Made the key {key}. Keep it apart: no restore works without it.")
+    with working(f"Copying and verifying {home.root}"):
+        asyncio.run(take_backup(settings, archive, read_key(key), pause))
     size = archive.stat().st_size
     if remote:
-        with archive.open("rb") as spool:
+        with archive.open("rb") as spool, working(f"Sending {remote}"):
             archive.unlink()
             remote.send(spool, read_key(key))
-    print(f"{remote or archive} holds {home.root}, in {size / 2**20:.1f} MiB.")
+    print(f"{remote or archive} holds {home.root}, in {mebibytes(size)} MiB.")
     if home.store_access.exists():
-        print("It has every host's records, but only this host's files.", file=sys.stderr)
+        tell("It has every host's records, but only this host's files.")
 
 
 def restore(archive: Path, /, *, key: Path, check: bool = False) -> None:
@@ -92,16 +93,18 @@ def restore(archive: Path, /, *, key: Path, check: bool = False) -> None:
 
     source = _remote(archive) or archive
     if check:
-        verify(source, read_key(key))
+        with working(f"Verifying {source}"):
+            verify(source, read_key(key))
         print(f"{source} is whole.")
         return
     home = load_home()
-    records = restore_backup(home, source, read_key(key))
+    with working(f"Verifying and unpacking {source}"):
+        records = restore_backup(home, source, read_key(key))
     if home.restored_settings.exists():
         kept = f"{home.settings_file} stays. The backup's is {home.restored_settings}."
-        print(kept, file=sys.stderr)
+        tell(kept)
     if others := ", ".join(host.name for host in records.all(Host, deleting=True)):
-        print(f"This is now a single host. What only {others} had is given up.", file=sys.stderr)
+        tell(f"This is now a single host. What only {others} had is given up.")
     # On a blank host, `up` would fetch only the newest version.
     versions = "".join(f" --kubernetes {minor}" for minor in minors_in_use(records))
     setup = f"`sudo marram setup{versions}`, then " if versions else ""

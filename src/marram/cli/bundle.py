@@ -10,6 +10,7 @@ from cyclopts import App, Parameter
 
 from marram.cli.addon import packaged
 from marram.cli.bundled import addon_name
+from marram.cli.running import require_root
 from marram.cli.setup import ensure_helm, ensure_nbd, fetch_layers
 from marram.cli.terminal import Progress
 from marram.cloud.eks.addon_charts import MAX_ARCHIVE_BYTES, addon_version, read_chart
@@ -27,7 +28,7 @@ from marram.images.tools import KUSTOMIZE, fetch_tool
 from marram.linux.durable import rename_durably
 from marram.wire.errors import AwsError
 
-bundle = App(name="bundle", help="One file that installs Marram at a site with no internet.")
+bundle = App(name="bundle", help="Write one file that installs Marram with no internet.")
 
 
 @bundle.command
@@ -61,8 +62,7 @@ def create(
     python
         The version of Python on the site's hosts. Give it once for each. The default is this one.
     """
-    if os.geteuid() != 0:
-        raise UserError("Only root can read all of the cache. Run this command with sudo.")
+    require_root("read all of the cache")
     if os.path.lexists(file):
         raise UserError(f"{file} exists. Remove it, or name another file.")
     if not file.parent.is_dir():

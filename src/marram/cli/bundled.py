@@ -1,13 +1,12 @@
 """`marram setup --from`. A bundle's images and charts wait in the home until the service runs."""
 
-import os
 import shutil
-import sys
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from marram.cli import addon, image
-from marram.cli.terminal import Progress
+from marram.cli.running import require_root
+from marram.cli.terminal import Progress, tell
 from marram.cloud.eks.addon_catalogue import built_in_offer, check_label
 from marram.cloud.eks.addon_charts import read_chart
 from marram.cloud.eks.addon_upstream import UPSTREAM
@@ -27,8 +26,7 @@ from marram.wire.errors import AwsError
 
 
 def install_bundle(settings: Settings, path: Path, sha256: str | None) -> None:
-    if os.geteuid() != 0:
-        raise UserError("Only root can add to the cache. Run this command with sudo.")
+    require_root("add to the cache")
     home = settings.home
     with path.open("rb") as file, Progress() as progress:
         try:
@@ -56,7 +54,7 @@ def load_bundled(home: Home) -> bool:
             else:
                 _offer(file)
         except (UserError, ImageError, AwsError) as error:
-            print(f"marram: {error}\nTo give up on that, delete {file}.", file=sys.stderr)
+            tell(f"marram: {error}\nTo give up on that, delete {file}.")
             left.append(file)
         else:
             file.unlink()

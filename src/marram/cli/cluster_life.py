@@ -10,13 +10,19 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from marram.cli.admin import call_admin
-from marram.cli.terminal import Progress, confirm, print_json, print_table
+from marram.cli.terminal import (
+    QUIET_SECONDS,
+    Item,
+    Progress,
+    confirm,
+    mebibytes,
+    print_listing,
+    to_the_second,
+)
 from marram.daemon.errors import UserError
 from marram.daemon.settings import load_settings
 
 POLL_SECONDS = 0.1
-QUIET_SECONDS = 10
-"""A wait that is shorter than this is not worth a line."""
 RESTORE_STEPS = {
     "preparing": "Checking and unpacking the snapshot",
     "stopping": "Stopping the cluster",
@@ -106,20 +112,8 @@ def list_snapshots(name: str, /, *, json: bool = False) -> None:
         Print them as JSON.
     """
     found = ask("ListClusterSnapshots", name)
-    if json:
-        print_json(found)
-        return
-    header = ["ID", "CREATED", "STATE", "REASON", "VERSION", "VOLUMES", "MIB", "PROBLEM"]
-    rows = (
-        [
-            *(each["id"], _time_of(each), each["state"], each["reason"], each["version"]),
-            None if each["volumes"] is None else len(each["volumes"]),
-            f"{each['stored_bytes'] / 2**20:.1f}",
-            each["problem"],
-        ]
-        for each in found
-    )
-    print_table([header, *rows])
+    columns = "id created state reason version volumes mib problem"
+    print_listing(found, columns, json=json, cells=_cells)
 
 
 @snapshot.command
@@ -137,7 +131,8 @@ def delete(name: str, id: str, /, *, yes: bool = False) -> None:
     """
     found = _snapshot(name, id)
     if not yes:
-        confirm(f"Delete the snapshot {id} of cluster {name}, from {_time_of(found)}?")
+        taken = to_the_second(found["created"])
+        confirm(f"Delete the snapshot {id} of cluster {name}, from {taken}?")
     ask("DeleteClusterSnapshot", name, snapshot=id)
     print(f"The snapshot {id} is deleted.")
 
@@ -166,7 +161,8 @@ def restore(
     found = _latest(name) if id is None else _snapshot(name, id)
     if not yes:
         what = "objects" if found["volumes"] is None else "objects and volumes"
-        question = f"Take the {what} of cluster {name} back to {found['id']}, of {_time_of(found)}"
+        taken = to_the_second(found["created"])
+        question = f"Take the {what} of cluster {name} back to {found['id']}, of {taken}"
         confirm(f"{question}{'' if snapshot else ', and lose what it holds now'}?")
     ask("RestoreCluster", name, snapshot=found["id"], snapshot_first=snapshot)
     with Progress() as progress:
@@ -211,5 +207,9 @@ def _latest(name: str) -> Any:
     raise UserError(f"Cluster {name} has no snapshot to restore.")
 
 
-def _time_of(snapshot: Any) -> str:
-    return f"{snapshot['created'][:19]}Z"
+def _cells(snapshot: Item) -> Item:
+    return {
+        "created": to_the_second(snapshot["created"]),
+        "volumes": None if snapshot["volumes"] is None else len(snapshot["volumes"]),
+        "mib": mebibytes(snapshot["stored_bytes"]),
+    }

@@ -11,7 +11,7 @@ from cyclopts import App
 from marram.cli.admin import call_admin
 from marram.cli.service import load_what_waits, prepare_host, start_service
 from marram.cli.setup import ensure_nbd
-from marram.cli.terminal import Progress, confirm, print_json, print_table
+from marram.cli.terminal import Item, Progress, confirm, print_listing, working
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.daemon.settings import load_settings
@@ -36,7 +36,8 @@ def token(*, address: str | None = None, minutes: float = 15) -> None:
         raise UserError(f"--minutes must be above 0 and at most 1440, not {minutes:g}.")
     settings = load_settings()
     ensure_nbd(settings)
-    made = call_admin(settings.home, "CreateJoinToken", address=address, minutes=minutes)
+    with working("Preparing the store for another host"):
+        made = call_admin(settings.home, "CreateJoinToken", address=address, minutes=minutes)
     print(made["token"])
 
 
@@ -100,21 +101,7 @@ def list_hosts(*, json: bool = False) -> None:
         Print them as JSON.
     """
     hosts = call_admin(load_settings().home, "ListHosts")
-    if json:
-        print_json(hosts)
-        return
-    rows = [
-        (
-            each["name"],
-            each["address"],
-            each["zone"],
-            ",".join([each["state"], *(flag for flag in ("draining", "leader") if each[flag])]),
-            f"{each['reserved_mib']}/{each['memory_mib']}",
-            _holdings(each) or None,
-        )
-        for each in hosts
-    ]
-    print_table([("NAME", "ADDRESS", "ZONE", "STATE", "MIB", "HOLDS"), *rows])
+    print_listing(hosts, "name address zone state mib holds", json=json, cells=_cells)
 
 
 @host.command
@@ -153,7 +140,8 @@ def remove(name: str, /, *, force: bool = False, yes: bool = False) -> None:
     home = load_settings().home
     if not yes:
         confirm(f"Remove {name}, and give up any instance or volume that it still holds?")
-    call_admin(home, "RemoveHost", host=name, force=force)
+    with working(f"Removing {name}"):
+        call_admin(home, "RemoveHost", host=name, force=force)
     print(f"{name} is removed. If it still runs, run `sudo marram down --destroy` on it.")
 
 
@@ -168,5 +156,13 @@ def _once_ready(home: Home) -> dict[str, Any]:
     raise UserError(f"This host has joined, but the leader does not see it. See {home.log}.")
 
 
-def _holdings(host: dict[str, Any]) -> str:
+def _cells(host: Item) -> Item:
+    return {
+        "state": ",".join([host["state"], *filter(host.get, ("draining", "leader"))]),
+        "mib": f"{host['reserved_mib']}/{host['memory_mib']}",
+        "holds": _holdings(host) or None,
+    }
+
+
+def _holdings(host: Item) -> str:
     return ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in host["holds"].items())

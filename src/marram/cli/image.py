@@ -11,7 +11,7 @@ from cyclopts import App, Parameter
 
 from marram.cli.admin import call_admin
 from marram.cli.running import require_service
-from marram.cli.terminal import Progress, confirm, print_json, print_table
+from marram.cli.terminal import Progress, confirm, mebibytes, print_listing, to_the_second
 from marram.daemon.errors import UserError
 from marram.daemon.settings import load_settings
 from marram.images.errors import ImageError
@@ -60,16 +60,23 @@ def load(
 
 @image.command(name="list")
 def list_images(*, json: bool = False) -> None:
-    """List the images that were loaded."""
+    """List the images that were loaded.
+
+    Parameters
+    ----------
+    json
+        Print them as JSON.
+    """
     images = call_admin(load_settings().home, "ListImages")
-    if json:
-        print_json(images)
-        return
-    rows = (
-        (each["name"], each["digest"], f"{each['size'] / 2**20:.1f}", each["loaded"][:19] + "Z")
-        for each in images
+    print_listing(
+        images,
+        "name digest mib loaded",
+        json=json,
+        cells=lambda each: {
+            "mib": mebibytes(each["size"]),
+            "loaded": to_the_second(each["loaded"]),
+        },
     )
-    print_table([("NAME", "DIGEST", "MIB", "LOADED"), *rows])
 
 
 @image.command

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from marram.cli.terminal import tell
 from marram.daemon.settings import Settings, load_settings
 from marram.daemon.units import Units
 
@@ -27,7 +28,7 @@ def install_service(*, root: Path = Path("/"), undo: bool = False) -> None:
     for name in Settings.__struct_fields__:
         if name not in ("home", "cache") and os.environ.get(variable := f"MARRAM_{name.upper()}"):
             advice = f"Set {name} in {settings.home.settings_file}."
-            print(f"The unit does not have {variable}. {advice}", file=sys.stderr)
+            tell(f"The unit does not have {variable}. {advice}")
     print(f"Wrote {units.service} and {units.workloads.name}, and enabled them.")
     if units.in_charge:
         print("Run `sudo marram restart` to hand the service to systemd now.")

@@ -1,13 +1,13 @@
 """`marram node-image`."""
 
-import os
 from pathlib import Path
 
 from cyclopts import App
 
 from marram.cli.admin import call_admin
+from marram.cli.running import require_root
 from marram.cli.setup import ensure_cache
-from marram.cli.terminal import Progress, print_json, print_table
+from marram.cli.terminal import Progress, print_listing, working
 from marram.daemon.errors import UserError
 from marram.daemon.settings import load_settings
 from marram.images.cache import Cache, built_layers
@@ -30,8 +30,7 @@ def build(*, binaries: Path | None = None, update_debian: bool = False) -> None:
     """
     if not (binaries or update_debian):
         raise UserError("Give --binaries, --update-debian or both.")
-    if os.geteuid() != 0:
-        raise UserError("Only root can add to the cache. Run this command with sudo.")
+    require_root("add to the cache")
     from marram.images import variants
 
     settings = load_settings()
@@ -45,7 +44,10 @@ def build(*, binaries: Path | None = None, update_debian: bool = False) -> None:
         with Progress() as progress:
             progress.step("Building Debian 13 with today's packages (about a minute)")
             debian = variants.add_todays_debian(cache)
-    on_top = [variants.add_binaries(cache, own).folder_name] if own else []
+    on_top = []
+    if own:
+        with working(f"Copying the programs of {binaries}"):
+            on_top.append(variants.add_binaries(cache, own).folder_name)
     for release in releases:
         cache.layers(release.minor)
         image = call_admin(
@@ -70,9 +72,4 @@ def list_images(*, json: bool = False) -> None:
         Print them as JSON.
     """
     images = call_admin(load_settings().home, "ListNodeImages")
-    if json:
-        print_json(images)
-        return
-    columns = ("release_version", "image_id", "default", "instances", "description")
-    rows = [[image[column] for column in columns] for image in images]
-    print_table([[column.upper() for column in columns], *rows])
+    print_listing(images, "release_version image_id default instances description", json=json)

@@ -1,5 +1,6 @@
-"""The check that comes before any command uses the service."""
+"""The checks that come before a command uses the service, or changes the host."""
 
+import os
 import time
 
 from marram.daemon.errors import UserError
@@ -8,6 +9,11 @@ from marram.daemon.home import Connection, Home
 from marram.linux.hosts_file import HOSTS
 
 NAME_SECONDS = 30
+
+
+def require_root(act: str = "change the host") -> None:
+    if os.geteuid() != 0:
+        raise UserError(f"Only root can {act}. Run this command with sudo.")
 
 
 def require_service(home: Home) -> Connection:

@@ -1,11 +1,11 @@
 """`marram up`, `serve`, `restart`, `status` and `down`."""
 
-import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 
+from marram.cli.running import require_root
 from marram.cli.setup import ensure_cache
+from marram.cli.terminal import confirm, print_json, print_table, tell, working
 from marram.daemon import health, lock
 from marram.daemon.client_files import hand_over
 from marram.daemon.errors import UserError
@@ -39,7 +39,8 @@ def up(*, address: str | None = None) -> None:
                 "`sudo marram restart`."
             )
     else:
-        start_service(settings)
+        with working("Starting the service"):
+            start_service(settings)
     if address:
         home.address_file.write_text(address)
     hand_over(home)
@@ -62,8 +63,10 @@ def restart() -> None:
         # What this Marram would refuse must not cost the service that runs.
         if installation := asyncio.run(read_records(home)).find(Installation):
             refuse_changes(installation, settings)
-        stop_service(settings)
-    start_service(settings)
+        with working("Stopping the service"):
+            stop_service(settings)
+    with working("Starting the service"):
+        start_service(settings)
     hand_over(home)
     print(f"Marram is up at {home.connection().endpoint}.")
 
@@ -84,7 +87,6 @@ def status(*, json: bool = False) -> None:
         Print JSON.
     """
     from marram.cli.admin import call_admin
-    from marram.cli.terminal import print_json
 
     home = load_settings().home
     try:
@@ -109,27 +111,25 @@ def down(*, destroy: bool = False, yes: bool = False) -> None:
     yes
         Do not ask first.
     """
-    from marram.cli.terminal import confirm
-
     settings = load_settings()
     home = settings.home
-    if os.geteuid() != 0:
-        raise UserError("Changing the host needs root. Run this command with sudo.")
+    require_root()
     # Either shows that the folder is Marram's, and not one that was named by mistake.
     if not (home.lock.exists() or home.store_key.exists()):
-        print(f"There is no installation in {home.root}.", file=sys.stderr)
+        tell(f"There is no installation in {home.root}.")
         return
     if home.store_access.exists():
         from marram.daemon.store_notices import notice_of_leaving
 
         if notice := notice_of_leaving(home, destroy=destroy):
-            print(notice, file=sys.stderr)
+            tell(notice)
     if destroy and not yes:
         confirm(f"Delete every cluster, instance and record in {home.root}?")
 
     from marram.daemon.shutdown import shut_down
 
-    shut_down(settings, destroy=destroy)
+    with working(f"{'Removing' if destroy else 'Stopping'} the service and all that it runs"):
+        shut_down(settings, destroy=destroy)
     print("Marram is removed." if destroy else f"Marram is down. Its data is in {home.root}.")
 
 
@@ -162,8 +162,6 @@ def start_service(settings: Settings) -> None:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from marram.cli.terminal import print_table
-
     print(f"Marram is up at {report['endpoint']}, as process {report['pid']}.")
     if outage := report.get("store_outage"):
         print(f"{outage} What follows is as this host last saw it.")

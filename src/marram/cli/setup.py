@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from marram.cli.terminal import Progress
 from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings, load_settings
 from marram.images.cache import Cache, NotCached
@@ -73,8 +74,6 @@ def ensure_helm(settings: Settings) -> Path:
     """The program. Only root can fetch it."""
     cache = Cache(settings.cache)
     if not cache.has(HELM) and os.geteuid() == 0:
-        from marram.cli.terminal import Progress
-
         with Progress() as progress:
             progress.step("Fetching Helm")
             fetch_tool(cache, HELM)
@@ -87,8 +86,6 @@ def ensure_virtual_layers(settings: Settings) -> None:
         return
     if os.geteuid() != 0:
         raise UserError(NOT_CACHED)
-    from marram.cli.terminal import Progress
-
     with Progress() as progress:
         add_virtual_layers(cache, progress.step)
 
@@ -100,8 +97,6 @@ def ensure_nbd(settings: Settings) -> None:
         return
     if os.geteuid() != 0:
         raise UserError(NBD_NOT_CACHED)
-    from marram.cli.terminal import Progress
-
     ensure_cache(settings, cache.minors() or [DEFAULT_MINOR])
     with Progress() as progress:
         progress.step("Fetching the NBD programs")
@@ -120,7 +115,6 @@ def ensure_cache(settings: Settings, minors: Sequence[str]) -> None:
     if os.geteuid() != 0:
         raise NotCached(missing[0])
 
-    from marram.cli.terminal import Progress
     from marram.images.setup import setup as build
 
     with Progress() as progress:

@@ -1,9 +1,8 @@
 """`marram trust`."""
 
-import os
-
 from marram.cli.admin import call_admin
-from marram.daemon.errors import UserError
+from marram.cli.running import require_root
+from marram.cli.terminal import working
 from marram.daemon.settings import load_settings
 from marram.daemon.trust import add_trust, remove_trust
 
@@ -17,14 +16,14 @@ def trust(*, undo: bool = False) -> None:
         Take the trust back, as `marram down --destroy` also does.
     """
     home = load_settings().home
-    if os.geteuid() != 0:
-        raise UserError("Changing the host needs root. Run this command with sudo.")
+    require_root()
     if undo:
         removed = remove_trust(home)
         print("This host no longer trusts Marram." if removed else "There is no trust to undo.")
         return
     authority = call_admin(home, "GetAuthority")
-    add_trust(home, authority["domain"], authority["certificate"], authority["registries"])
+    with working("Updating the host's certificates"):
+        add_trust(home, authority["domain"], authority["certificate"], authority["registries"])
     print(f"This host trusts Marram for names under {authority['domain']}.")
     for registry in authority["registries"]:
         print(f"Docker trusts {registry}.")
