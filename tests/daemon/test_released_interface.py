@@ -30,6 +30,7 @@ from marram.web.registry.server import ENDPOINTS
         "cloud.eks.nodegroups:DRAIN_PATIENCE",
         "controllers.nodegroups:MAX_ISSUES",
         "daemon.service:KEY_BYTES",
+        "guest.csi.node.registration:log",
         "host.members:CPU_WEIGHT",
     ],
 )

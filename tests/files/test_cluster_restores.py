@@ -1,12 +1,16 @@
 """A cluster's snapshot and its restore, with their parts on several hosts."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from marram.cloud.ec2.volume_records import Snapshot, Volume
-from marram.cloud.eks.restores import REVISIONS_APART
+from marram.cloud.eks.restores import REVISIONS_APART, ClusterRestore
 from marram.cloud.eks.snapshots import ClusterSnapshot
 from marram.cloud.files.records import begin_move
 from marram.daemon.errors import UserError
+from marram.host.volumes import Volumes
 from tests.support.volumes import soon
 
 
@@ -68,3 +72,36 @@ def test_a_snapshot_fails_when_its_only_copy_of_etcd_is_removed_with_its_host(li
     a.remove()
     soon(lambda: life.cloud.read(lambda tx: tx.require(ClusterSnapshot, id).state) == "failed")
     assert "which has been removed" in life.ask("ListClusterSnapshots")[-1]["problem"]
+
+
+def test_a_restore_fails_when_a_volumes_host_is_lost_while_the_data_is_replaced(life, monkeypatch):
+    _, b, _ = life.hosts
+    kept, deleted = life.new_volume(b, "first"), life.new_volume(b, "gone")
+    snapshot = life.take()
+    life.write(b, kept, "second")
+    deleted.delete()
+    keep = Volumes._keep
+
+    async def hang_at_a_restore(volumes, volume):
+        if volume.restore_id:
+            await asyncio.Event().wait()
+        return await keep(volumes, volume)
+
+    def awaited():
+        restore = life.cloud.read(lambda tx: tx.find(ClusterRestore))
+        return restore.waiting_for if restore else ""
+
+    with ThreadPoolExecutor(1) as pool, monkeypatch.context() as dying:
+        dying.setattr(Volumes, "_keep", hang_at_a_restore)
+        restoring = pool.submit(life.restore, snapshot)
+        soon(lambda: "to put the data of vol-" in awaited())
+        b.stop("lost")
+        with pytest.raises(UserError, match=r"The host b was lost.* Restore it again"):
+            restoring.result()
+
+    b.start()
+    soon(lambda: not b.files("volumes/restore-*"))
+    soon(lambda: life.cloud.read(lambda tx: tx.get(Volume, deleted.id)) is None)
+    assert life.read(b, kept) == "second"
+    life.restore(snapshot)
+    assert (life.read(b, kept), life.read(b, deleted)) == ("first", "gone")

@@ -59,3 +59,22 @@ def test_only_in_a_rack_is_a_machine_with_no_record_cleared(cloud, tmp_path):
     cloud.transact(lambda tx: found_rack(tx, 7440))
     cloud.call(scene.workloads.clear_stale())
     assert scene.cleared == ["i-1"]
+
+
+def test_a_new_machine_waits_until_no_stale_one_is_left(cloud, tmp_path):
+    def arrange(tx):
+        found_rack(tx, 7440)
+        tx.put(Instance(id="i-1", host_id="here", desired="terminated", **SIZE, **PLACE))
+        tx.put(Instance(id="i-2", host_id="here", driver="vm", **SIZE, **PLACE))
+        tx.put(Instance(id="i-3", host_id="here", **SIZE, **PLACE))
+        tx.put(Machine(id="i-3", state="running", starts=1))
+
+    cloud.transact(arrange)
+    scene = Scene(cloud, tmp_path)
+    reconcile = scene.workloads.gated().reconcile
+    assert "removal of i-1" in cloud.call(reconcile("i-2")).waiting_for
+    cloud.call(reconcile("i-3"))
+    assert scene.seen == ["i-3"]
+    (tmp_path / "sandboxes/i-1").rmdir()
+    cloud.call(reconcile("i-2"))
+    assert scene.seen == ["i-3", "i-2"]

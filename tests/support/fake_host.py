@@ -42,6 +42,9 @@ class FakeVolumeDriver:
         self.plugged.pop(plug.volume_id, None)
         return True
 
+    async def mend(self, id):
+        """It never holds a machine."""
+
     async def snapshot(self, id, plug, target):
         if self.fault:
             raise self.fault

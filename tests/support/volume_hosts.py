@@ -40,6 +40,9 @@ class LoopDriver:
         loops = self.machines.get(id)
         return not loops or await asyncio.to_thread(loops.unbind, plug.volume_id, force=force)
 
+    async def mend(self, id):
+        """It never holds a machine."""
+
     async def snapshot(self, id, plug, target):
         await copy_data(self._site, plug.volume_id, target)
 

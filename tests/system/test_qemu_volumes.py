@@ -123,6 +123,34 @@ async def test_a_file_that_has_broken_cannot_grow_but_can_be_taken_away(monitor,
         run("umount", "--lazy", place)
 
 
+@pytest.mark.parametrize("last", ["stop", "blockdev-reopen", "block_resize"])
+async def test_a_guest_goes_on_when_its_file_breaks_during_a_growth(monitor, tmp_path, last):
+    async def dying(command, *arguments, **more):
+        answer = await monitor(command, *arguments, **more)
+        if command == last:
+            raise Killed
+        return answer
+
+    place, volumes = tmp_path / "mounted", QemuVolumes(monitor)
+    place.mkdir()
+    run("mount", "-o", "loop", ensure_disk(tmp_path / "disk", 1), place)
+    try:
+        with (place / "volume").open("wb") as file:
+            file.truncate(64 * MIB)
+            await volumes.plug(replace(PLUG, size=MIB), place / "volume")
+            with pytest.raises(Killed):
+                await QemuVolumes(dying).plug(replace(PLUG, size=2 * MIB), place / "volume")
+            fcntl.ioctl(file, SHUT_DOWN, (2).to_bytes(4, "little"))
+        assert not (await monitor("query-status"))["running"]
+        with suppress(Refused):
+            await volumes.mend()
+        assert (await monitor("query-status"))["running"]
+        await volumes.unplug(PLUG)
+        assert not has_open(monitor, place / "volume")
+    finally:
+        run("umount", "--lazy", place)
+
+
 async def test_a_plug_and_an_unplug_can_be_cut_short_at_any_step(monitor, file):
     volumes = QemuVolumes(monitor)
     for step in range(12):

@@ -4,8 +4,8 @@ So a reconciler declares no watches, and cannot forget one.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +22,16 @@ class Reconciler:
     kind: type[Record] | None
     """`reconcile` gets the id of a record of this kind, which may be gone; with None, any key."""
     reconcile: Callable[[str], Awaitable[Outcome]]
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """A change to what is read within it does not wake the reconciler."""
+    watching = on_read.set(None)
+    try:
+        yield
+    finally:
+        on_read.reset(watching)
 
 
 class Loop:

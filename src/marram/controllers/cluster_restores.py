@@ -153,12 +153,20 @@ class _Pass:
         assert self._stop
         if self._status.state != "replaced":
             return "its host to put the snapshot's etcd in place"
-        for volume in self._tx.all(Volume, restore_id=self._restore.id, deleting=False):
-            if status_of(self._tx, volume).restore_id != self._restore.id:
-                return f"its host to put the data of {volume.id} in place"
+        unreplaced = self._unreplaced()
+        for volume in unreplaced:
+            if is_lost(self._tx, volume.host_id):
+                host = host_label(self._tx, volume.host_id)
+                raise self._refusal(f"The host {host} was lost, and has the volume {volume.id}.")
+        if unreplaced:
+            return f"its host to put the data of {unreplaced[0].id} in place"
         self._tx.update(self._stop, phase="starting", since=now(), nodes_held=True)
         self._change(phase="mending")
         return None
+
+    def _unreplaced(self) -> list[Volume]:
+        volumes = self._tx.all(Volume, restore_id=self._restore.id, deleting=False)
+        return [each for each in volumes if status_of(self._tx, each).restore_id != each.restore_id]
 
     def _mend(self) -> str | None:
         assert self._stop
@@ -196,6 +204,10 @@ class _Pass:
     def _give_up(self, cause: str) -> None:
         if self._stop and self._restore.phase == "stopping" and self._restore.was_running:
             self._tx.update(self._stop, phase="starting", since=now())
+        # Hosts now discard what they unpacked, so a volume that was being made again has no data.
+        for volume in self._unreplaced():
+            unmade = status_of(self._tx, volume).state == "creating"
+            self._tx.update(volume, restore_id=None, deleting=unmade)
         begun = self._restore.phase == "replacing"
         ending = "Restore it again." if begun else "The cluster's data is as it was."
         self._change(phase="failed", problem=f"{cause} {ending}")

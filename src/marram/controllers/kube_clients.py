@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import Context
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from marram.cloud.eks.endpoints import endpoint_member
 from marram.cloud.eks.member_clients import ADMINISTRATOR as ADMINISTRATOR
 from marram.cloud.eks.member_clients import connect_to_member as connect_to_member
 from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus, Member
+from marram.cloud.reconciling import unwatched
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.kube.objects import KubeError
@@ -45,8 +45,9 @@ class KubeClients:
         self._closing: set[asyncio.Task[None]] = set()
 
     def of(self, cluster_id: str) -> "KubeClient":
-        # In a context of its own, so that the caller is not woken by every member's news.
-        member = Context().run(self.follow, cluster_id)
+        # The caller should not be woken by every member's news.
+        with unwatched():
+            member = self.follow(cluster_id)
         if member is None:
             raise KubeError("The cluster has no control plane.")
         kept = self._kept.get(cluster_id)

@@ -1,7 +1,7 @@
 """Runs the cloud-wide controllers: always on a lone host, and in a rack while this host leads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
@@ -30,6 +30,7 @@ async def controlling(
     clients: KubeClients,
     settings: Settings,
     host_id: str,
+    has_stale: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[asyncio.Task[None]]:
     """The controllers' queues are in `queues` while they run. The task ends with the host."""
     database, blobs = context.database, context.blobs
@@ -67,7 +68,7 @@ async def controlling(
                 await until(database, rack_of)
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(stay_present(database, host_id)),
+                group.create_task(stay_present(database, host_id, has_stale)),
                 group.create_task(campaign(database, host_id, term)),
             ]
             await until(database, lambda tx: tx.get(Host, host_id) is None)

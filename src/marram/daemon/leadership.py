@@ -8,7 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from marram.cloud.database import Change, Database, Deposed, Fence, fence
-from marram.cloud.hosts import LEADER_LEASE, host_lease
+from marram.cloud.hosts import LEADER_LEASE, host_lease, is_lost
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -20,10 +20,23 @@ RENEWAL_SECONDS = 1
 Term = Callable[[Fence], AbstractAsyncContextManager[object]]
 
 
-async def stay_present(database: Database, host_id: str) -> NoReturn:
+async def stay_present(
+    database: Database, host_id: str, has_stale: Callable[[], bool] = lambda: False
+) -> NoReturn:
+    """Holds the host's lease while it is fit for new work.
+
+    It is not while its records stand still, nor once it is lost, until nothing stale is left.
+    """
+    clock = asyncio.get_running_loop().time
+    sure_until = 0.0
     while True:
         with suppress(StoreError, TimeoutError):
-            await _renew(database, host_lease(host_id), host_id)
+            if clock() >= sure_until:
+                await database.sync()  # It may have been given up meanwhile.
+            if not (database.fault or (is_lost(database.read(), host_id) and has_stale())):
+                asked = clock()
+                await _renew(database, host_lease(host_id), host_id)
+                sure_until = asked + LEASE_SECONDS
         await asyncio.sleep(RENEWAL_SECONDS)
 
 

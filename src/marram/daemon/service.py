@@ -102,7 +102,7 @@ async def _run(
         peer_handlers[WAITS_PATH] = partial(answer_waits, queues)
         context = AdminContext(database, blobs, site.cache, queues, observer, inviting.token)
         control = await stack.enter_async_context(
-            controlling(context, queues, clients, settings, host.id)
+            controlling(context, queues, clients, settings, host.id, agent.has_stale)
         )
         stack.enter_context(await listen_in_edge(site, gateway, context, clients))
 

@@ -116,6 +116,10 @@ class Agent:
         for each in self._workloads:
             await each.clear_stale()
 
+    def has_stale(self) -> bool:
+        """Whether something is left here that was given up on while this host was away."""
+        return any(each.stale_ids() for each in self._workloads)
+
     def close(self) -> None:
         """Workloads go on."""
         self._networks.close()

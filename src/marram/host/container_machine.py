@@ -69,6 +69,10 @@ class ContainerDriver:
             await self._snapshots.mend(id)
             return await asyncio.to_thread(self._volumes.unplug, id, plug, force)
 
+    async def mend(self, id: str) -> None:
+        async with self._turns[id]:
+            await self._snapshots.mend(id)
+
     async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
         await self._snapshots.take(id, plug.volume_id, target)
 

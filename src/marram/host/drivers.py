@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import DriverName, Instance
-from marram.cloud.transaction import on_read
+from marram.cloud.reconciling import unwatched
 from marram.host.machines import Boot, Driver, Plug
 
 
@@ -33,6 +33,9 @@ class Drivers:
     async def unplug(self, id: str, plug: Plug, *, force: bool) -> bool:
         return all([await each.unplug(id, plug, force=force) for each in self._possible(id)])
 
+    async def mend(self, id: str) -> None:
+        await self._of(id).mend(id)
+
     async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
         await self._of(id).snapshot(id, plug, target)
 
@@ -46,9 +49,6 @@ class Drivers:
 
     def _name(self, id: str) -> DriverName | None:
         """None if the record is gone. It never changes, so the caller need not be woken."""
-        watching = on_read.set(None)
-        try:
+        with unwatched():
             instance = self._database.read().get(Instance, id)
-        finally:
-            on_read.reset(watching)
         return instance.driver if instance else None

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from marram.cloud.database import Database
 from marram.cloud.rack import rack_of
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, unwatched
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 from marram.host.site import Site
 from marram.reconcile.queue import SETTLED, Outcome
 
 FOLDERS = ("sandboxes", "namespaces")
+STALE_POLL_SECONDS = 0.2
 
 
 def is_here(site: Site, record: Record) -> bool:
@@ -53,15 +54,24 @@ class Workloads:
 
         async def reconcile(id: str) -> Outcome:
             await self._clear_if_stale(id)
+            # Its place may have been judged free because a stale one's record had ended.
+            if self._is_new(self.database.read(), id) and (stale := self.stale_ids()):
+                return Outcome(f"the removal of {stale[0]} from its host", STALE_POLL_SECONDS)
             return await own.reconcile(id)
 
         return Reconciler(own.name, own.kind, reconcile)
 
     async def clear_stale(self) -> None:
         """No pass comes for a record that went while the service was down."""
-        for folder in FOLDERS:
-            for path in sorted((self.site.state / folder).glob(self.names)):
-                await self._clear_if_stale(path.name.removeprefix(self.prefix))
+        for id in self.stale_ids():
+            await self.clear(id)
+
+    def stale_ids(self) -> list[str]:
+        """What this host still has, and the records have ended or given to another."""
+        paths = (path for folder in FOLDERS for path in (self.site.state / folder).glob(self.names))
+        ids = {path.name.removeprefix(self.prefix) for path in paths}
+        with unwatched():
+            return sorted(id for id in ids if self._is_stale(self.database.read(), id))
 
     async def _clear_if_stale(self, id: str) -> None:
         traces = (self.site.state / folder / (self.prefix + id) for folder in FOLDERS)
@@ -75,5 +85,17 @@ class Workloads:
         record = tx.get(self.reconciler.kind, id)
         if record is None or not is_here(self.site, record):
             return True
-        ended = record.deleting or getattr(record, "desired", None) == "terminated"
-        return ended and tx.get(self.observed, id) is None
+        return _has_ended(record) and tx.get(self.observed, id) is None
+
+    def _is_new(self, tx: Transaction, id: str) -> bool:
+        """In a rack, whether it is this host's to run, and the host has not begun on it."""
+        assert self.reconciler.kind
+        with unwatched():
+            record = tx.get(self.reconciler.kind, id) if rack_of(tx) else None
+            if record is None or not is_here(self.site, record) or _has_ended(record):
+                return False
+            return tx.get(self.observed, id) is None
+
+
+def _has_ended(record: Record) -> bool:
+    return record.deleting or getattr(record, "desired", None) == "terminated"

@@ -74,6 +74,9 @@ class Driver(Protocol):
     async def unplug(self, id: str, plug: Plug, *, force: bool) -> bool:
         """Whether it has lost the volume. One that it is using is taken only by force."""
 
+    async def mend(self, id: str) -> None:
+        """If a call that was cut short has left it paused or frozen, let it go on."""
+
     async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
         """Copy the volume as it is at one instant, or raise OSError."""
 

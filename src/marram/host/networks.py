@@ -11,7 +11,7 @@ from marram.cloud.ec2.nat_gateways import report_translating
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.installation import claim_service_address, installation_of
 from marram.cloud.rack import rack_of
-from marram.cloud.transaction import on_read
+from marram.cloud.reconciling import unwatched
 from marram.host.name_servers import run_name_server, vpc_corefile
 from marram.host.router import Router
 from marram.host.sandboxes import Sandboxes
@@ -67,8 +67,7 @@ class Networks:
     ) -> None:
         """Returns once the interface carries packets, under the rules that the records have now."""
         # The caller should not be woken by every change in the VPC.
-        watching = on_read.set(None)
-        try:
+        with unwatched():
             async with self._lock(interface.vpc_id):
                 plan = await self._route(interface.vpc_id)
                 if plan is None or interface.id not in plan.ports:
@@ -76,8 +75,6 @@ class Networks:
                 router = Router(self._site, interface.vpc_id)
                 port = plan.ports[interface.id]
                 await asyncio.to_thread(router.plug, port, namespace, link, plan.mtu)
-        finally:
-            on_read.reset(watching)
 
     async def unplug(self, vpc_id: str, interface_id: str) -> None:
         async with self._lock(vpc_id):

@@ -16,9 +16,9 @@ from marram.cloud.eks.snapshots import ClusterSnapshot
 from marram.cloud.files.consoles import printer_of
 from marram.cloud.logs.groups import LogGroup
 from marram.cloud.rack import Rack
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, unwatched
 from marram.cloud.record import Record
-from marram.cloud.transaction import Transaction, on_read
+from marram.cloud.transaction import Transaction
 from marram.host.cluster_snapshots import EtcdDriver
 from marram.host.kept_files import remove_path
 from marram.host.site import Site
@@ -59,9 +59,9 @@ def stray_files(database: Database, site: Site, etcd: EtcdDriver) -> Reconciler:
                     await etcd.clear(path.name, path.name)
 
     async def reconcile(_: str) -> Outcome:
-        # Unheard, or a change to any one of those records would start another sweep.
-        on_read.set(None)
-        await sweep()
+        # Or a change to any one of those records would start another sweep.
+        with unwatched():
+            await sweep()
         return Outcome(again_in=SWEEP_SECONDS)
 
     return Reconciler("stray-files", Rack, reconcile)

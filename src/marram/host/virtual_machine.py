@@ -113,6 +113,11 @@ class VirtualDriver:
                 await volumes.unplug(plug)
         return True
 
+    async def mend(self, id: str) -> None:
+        async with self._volumes(id) as volumes:
+            if volumes:
+                await volumes.mend()
+
     async def snapshot(self, id: str, plug: Plug, target: Path) -> None:
         await self._ask(id, "flush", plug)
         try:

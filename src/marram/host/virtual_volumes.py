@@ -55,7 +55,7 @@ class QemuVolumes:
         return _slot_of(plug, await self._nodes()) is not None
 
     async def plug(self, plug: Plug, path: Path) -> None:
-        await self._mend()
+        await self.mend()
         nodes = await self._nodes()
         if (slot := _slot_of(plug, nodes)) is None:
             slot = _free_slot(nodes)
@@ -76,15 +76,15 @@ class QemuVolumes:
 
     async def unplug(self, plug: Plug) -> None:
         """It needs no consent: a guest that keeps the device is left with an empty one."""
-        await self._mend()
+        await self.mend()
         if (slot := _slot_of(plug, await self._nodes())) is not None:
             await self.end_copy(slot)
             await self._monitor("blockdev-add", _NOTHING | {"node-name": f"nothing-{slot}"})
-            await self._mend()
+            await self.mend()
 
     async def begin_copy(self, plug: Plug, target: Path) -> int | None:
         """The volume's slot, if it is plugged. From now on the guest's writes go to both."""
-        await self._mend()
+        await self.mend()
         nodes = await self._nodes()
         if (slot := _slot_of(plug, nodes)) is None or f"disk-{slot}" not in nodes:
             return None
@@ -130,9 +130,9 @@ class QemuVolumes:
         with os.fdopen(os.memfd_create("stand-in"), "r+b") as stand_in:
             stand_in.truncate(size)
             await self._add_file(f"stand-in-{slot}", stand_in.fileno())
-        await self._mend()
+        await self.mend()
 
-    async def _mend(self) -> None:
+    async def mend(self) -> None:
         """Finishes each widening and each unplugging that has begun."""
         nodes = await self._nodes()
         files = {name.rpartition("-")[2]: name for name in nodes if name.startswith("vol-")}

@@ -57,6 +57,9 @@ class VolumeConnections:
         host_id, export = tx.require(Volume, id).host_id, export_for(tx, connection)
         if export is None or not (connection.connected or is_up(tx, host_id)):
             await self.clients.disconnect(id)
+            if self.clients.exists(id):
+                # A growth pauses the guest, and is cut short if the data's host dies meanwhile.
+                await self._driver.mend(wanted.instance_id)
             return Outcome(f"its host, {host_label(tx, host_id)}, to serve it")
         try:
             if connection.connected or await self._connect(connection, wanted, export):
