@@ -94,6 +94,15 @@ async def test_an_ignored_field_is_wanted_as_it_is(pointer, wanted, found, resul
     assert (await with_ignored_fields(app, desired, present))["spec"] == result
 
 
+async def test_a_rule_names_kinds_with_the_wildcards_that_the_check_takes():
+    rules = [{"kind": "{Thing,Other}", "jsonPointers": ["/spec"]}]
+    spec = {"source": {"repoURL": "x"}, "destination": {}, "ignoreDifferences": rules}
+    app = read_application({"metadata": {"name": "app"}, "spec": spec})
+    for kind, result in (("Thing", "found"), ("Third", "wanted")):
+        desired, present = (manifest("v1", kind, "x", spec=each) for each in ("wanted", "found"))
+        assert (await with_ignored_fields(app, desired, present))["spec"] == result
+
+
 def test_durations():
     texts = ("90", "5s", "1m30s", "1.5h", "250ms", "soon", "5 s", "", None, "9" * 500)
     assert list(map(seconds_in, texts)) == [90, 5, 90, 5400, 0.25, *[None] * 5]

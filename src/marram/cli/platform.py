@@ -6,13 +6,12 @@ from pathlib import Path
 
 from cyclopts import App
 
-from marram.cli.platform_install import install
+from marram.cli.platform_install import COULD_NOT_RUN, install
 from marram.cli.platform_options import Options, escape_unwritable, load_platform, open_renderer
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
 HAS_ERRORS = 1
-COULD_NOT_RUN = 2
 
 platform = App(name="platform", help="Check a tree of Argo CD applications, and bring it up.")
 platform.command(install)

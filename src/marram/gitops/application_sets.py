@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from marram.gitops.applications import GROUP, IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from marram.gitops.applications import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
 from marram.gitops.data import at, leaves, list_at, mapping_at, merged, text_at, texts_at
 from marram.gitops.errors import RenderError, Unavailable
 from marram.gitops.files import Checkout, read_mapping, read_yaml
 from marram.gitops.globs import matches, matches_path
 from marram.gitops.labels import selects
 from marram.gitops.rendering import Renderer
+from marram.gitops.sync.definitions import API_VERSION
 from marram.gitops.templates import Templates, as_text, normalize
 from marram.kube.objects import Object
 
@@ -37,7 +38,7 @@ def generate(application_set: Object, renderer: Renderer) -> list[Object]:
                 raise RenderError(f"It generates {fault}. Put a parameter in the template's name.")
             place = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
             applications[name] = {
-                "apiVersion": f"{GROUP}/v1alpha1",
+                "apiVersion": API_VERSION,
                 "kind": "Application",
                 "metadata": filled["metadata"] | place,
                 "spec": filled.get("spec"),

@@ -6,10 +6,11 @@ import msgspec
 
 from marram.gitops.data import at, mapping_at, text_at, typed
 from marram.gitops.errors import RenderError
+from marram.gitops.globs import matches
 from marram.gitops.kinds import group_of
+from marram.gitops.sync.definitions import GROUP as GROUP
 from marram.kube.objects import Object
 
-GROUP = "argoproj.io"
 IN_CLUSTER_SERVER = "https://kubernetes.default.svc"
 IN_CLUSTER_NAME = "in-cluster"
 
@@ -138,6 +139,10 @@ class IgnoredDifference(Part, frozen=True):
     json_pointers: tuple[str, ...] = ()
     jq_path_expressions: tuple[str, ...] = ()
     managed_fields_managers: tuple[str, ...] = ()
+
+    def covers(self, group: str, kind: str, namespace: str, name: str) -> bool:
+        is_of_kind = matches(self.group, group) and matches(self.kind, kind)
+        return is_of_kind and self.name in ("", name) and self.namespace in ("", namespace)
 
 
 class Application(Part, frozen=True):

@@ -10,6 +10,7 @@ from marram.kube.objects import Object
 
 PHASES = ("PreSync", "Sync", "PostSync", "SyncFail", "PostDelete")
 HOOK, WAVE = "argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave"
+SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 _HELM_PHASES = {
@@ -80,7 +81,7 @@ def delete_policies(object: Object) -> frozenset[str]:
 
 
 def has_option(object: Object, option: str) -> bool:
-    return option in listed(object, "argocd.argoproj.io/sync-options")
+    return option in listed(object, SYNC_OPTIONS)
 
 
 def plan(objects: Iterable[Object]) -> list[Step]:

@@ -21,10 +21,11 @@ from marram.gitops.errors import RenderError
 from marram.gitops.files import read_file, read_mapping
 from marram.gitops.platform import Platform
 from marram.gitops.rendering import Capabilities, Rendered, Renderer
+from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.urls import same_repository
 from marram.kube.objects import Object
 
-ARGO_NAMESPACE = "argocd"
+ARGO_NAMESPACE = NAMESPACE
 
 
 @dataclass(frozen=True)

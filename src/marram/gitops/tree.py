@@ -107,6 +107,10 @@ class Resource:
     def json(self) -> bytes:
         return msgspec.json.encode(self.object)
 
+    def has_option(self, option: str) -> bool:
+        """Its own sync option, or its application's."""
+        return self.node.application.has_option(option) or hooks.has_option(self.object, option)
+
     def beside(self, kind: str, name: str, namespace: str = "") -> Key:
         return Key(self.key.cluster, kind, namespace or self.key.namespace, name)
 

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import msgspec
 
-from marram.kube.objects import FIELD_MANAGER, KubeError, Object, path_of
+from marram.kube.objects import FIELD_MANAGER, KubeError, Object, items_of, path_of
 
 CONNECT_SECONDS = 5
 """With the TLS handshake, on a busy host. A server that does not yet listen refuses at once."""
@@ -40,14 +40,21 @@ class KubeClient:
         """An object, or the list of a collection."""
         return msgspec.json.decode(await self._send("GET", path), type=Object)
 
+    async def items(self, collection: str) -> list[Object]:
+        return items_of(await self.get(collection))
+
     async def create(self, collection: str, object: Object) -> Object:
         return msgspec.json.decode(await self._send("POST", collection, json=object), type=Object)
 
-    async def delete(self, path: str, uid: str, *, at_once: bool = False) -> None:
+    async def delete(
+        self, path: str, uid: str, *, at_once: bool = False, propagation: str | None = None
+    ) -> None:
         """Delete that very object. It is no error if it is gone, or another has its name."""
-        grace = {"gracePeriodSeconds": 0} if at_once else {}
+        options: Object = {"preconditions": {"uid": uid}}
+        options |= {"gracePeriodSeconds": 0} if at_once else {}
+        options |= {"propagationPolicy": propagation} if propagation else {}
         try:
-            await self._send("DELETE", path, json={"preconditions": {"uid": uid}, **grace})
+            await self._send("DELETE", path, json=options)
         except KubeError as error:
             if error.status not in (404, 409):
                 raise
@@ -63,20 +70,15 @@ class KubeClient:
         self, path: str, object: Object, *, force: bool, dry_run: bool = False
     ) -> None:
         rehearsal = {"dryRun": "All"} if dry_run else {}
-        await self._send(
-            "PATCH",
-            path,
-            params={"fieldManager": FIELD_MANAGER, "force": force, **rehearsal},
-            headers={"content-type": "application/apply-patch+yaml"},
-            content=msgspec.json.encode(object),
+        params = {"fieldManager": FIELD_MANAGER, "force": force, **rehearsal}
+        await self._send_object(
+            "PATCH", path, object, "application/apply-patch+yaml", params=params
         )
 
     async def patch(self, path: str, changes: Object, *, strategic: bool = False) -> Object:
         """A merge patch, in which None removes a key. A strategic one also merges lists."""
         kind = "strategic-merge-patch" if strategic else "merge-patch"
-        headers, body = {"content-type": f"application/{kind}+json"}, msgspec.json.encode(changes)
-        answer = await self._send("PATCH", path, headers=headers, content=body)
-        return msgspec.json.decode(answer, type=Object)
+        return await self._send_object("PATCH", path, changes, f"application/{kind}+json")
 
     async def remove(self, object: Object) -> None:
         """Delete what a manifest describes. It is no error if it is gone."""
@@ -113,6 +115,13 @@ class KubeClient:
                     if event["type"] == "ERROR":
                         return
                     yield event["type"], event["object"]
+
+    async def _send_object(
+        self, method: str, path: str, object: Object, form: str, **options: Any
+    ) -> Object:
+        headers, body = {"content-type": form}, msgspec.json.encode(object)
+        answer = await self._send(method, path, headers=headers, content=body, **options)
+        return msgspec.json.decode(answer, type=Object)
 
     async def _send(self, method: str, path: str, **options: Any) -> bytes:
         async with self._open(method, path, **options) as response:

@@ -2,12 +2,11 @@
 
 import hashlib
 import time
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import structlog
 
-from marram.kube.objects import KubeError, Object, manifest
+from marram.kube.objects import KubeError, Object, manifest, timestamp
 
 if TYPE_CHECKING:
     from marram.kube.client import KubeClient
@@ -42,7 +41,7 @@ class Events:
         subject |= {
             name: metadata[name] for name in ("name", "namespace", "uid") if name in metadata
         }
-        namespace, at = metadata.get("namespace", "default"), datetime.now(UTC)
+        namespace = metadata.get("namespace", "default")
         event = manifest(
             "v1",
             "Event",
@@ -54,7 +53,7 @@ class Events:
             involvedObject=subject,
             source={"component": self._component},
             count=1,
-            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), f"{at:%Y-%m-%dT%H:%M:%SZ}"),
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
         )
         try:
             await self._kube.create(f"/api/v1/namespaces/{namespace}/events", event)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from marram.kube.objects import KubeError, Object, key_of
+from marram.kube.objects import KubeError, Object, items_of, key_of
 
 if TYPE_CHECKING:
     from marram.kube.client import KubeClient
@@ -57,9 +57,8 @@ class Mirror:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _replace(self, listing: Object) -> None:
-        typed = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
         before = self.objects
-        self.objects = {key_of(each): typed | each for each in listing["items"]}
+        self.objects = {key_of(each): each for each in items_of(listing)}
         self.listed.set()
         for key in before.keys() | self.objects.keys():
             if before.get(key) != self.objects.get(key):

@@ -1,5 +1,6 @@
 """Kubernetes objects as plain data, and the error of a request about one."""
 
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -29,6 +30,16 @@ def key_of(object: Object) -> str:
     """`namespace/name`, or the name alone of an object that has no namespace."""
     metadata = object["metadata"]
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+
+
+def items_of(listing: Object) -> list[Object]:
+    """Each with its apiVersion and kind, which a list gives only once."""
+    typed = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
+    return [typed | each for each in listing["items"]]
+
+
+def timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def group_path(api_version: str) -> str:

@@ -17,6 +17,14 @@ def without_foreign_fields(wanted: Object, live: Object) -> Object:
     return trimmed
 
 
+def is_item(item: Any, key: Any) -> bool:
+    """Whether a field set's `k:KEYS` or `v:VALUE` names this item of a list."""
+    if isinstance(item, dict) and isinstance(key, dict):
+        # A key that the item lacks, such as a port's protocol, has its default.
+        return all(item.get(field, part) == part for field, part in key.items())
+    return bool(item == key)
+
+
 def _drop(value: Any, owned: Object, keys: Collection[str] = ()) -> None:
     """`owned` has `f:NAME` for a field and `k:KEYS` for an item of a list. A leaf is empty."""
     for step, inner in owned.items():
@@ -29,6 +37,5 @@ def _drop(value: Any, owned: Object, keys: Collection[str] = ()) -> None:
         elif kind == "k" and isinstance(value, list):
             key = json.loads(name)
             for item in value:
-                # A key that the item lacks, such as a port's protocol, has its default.
-                if all(item.get(field, part) == part for field, part in key.items()):
+                if is_item(item, key):
                     _drop(item, inner, key)

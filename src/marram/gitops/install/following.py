@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from marram.gitops.install.tree import REFRESH, Node, has_failed, is_automated, tree_of
 from marram.gitops.sync.cluster import Cluster, is_refusal, several
-from marram.gitops.sync.definitions import APPLICATION_SETS, APPLICATIONS
+from marram.gitops.sync.definitions import APPLICATION_SETS, APPLICATIONS, GROUP
 from marram.gitops.sync.operation import AUTOMATED_RETRIES
 from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import KubeError, Object, path_of
@@ -47,7 +47,7 @@ async def follow(
 
 async def _look(cluster: Cluster, root: Object) -> Node:
     sets = []
-    if cluster.serves(Ref("argoproj.io", "ApplicationSet", "", "", "v1alpha1")):
+    if cluster.serves(Ref(GROUP, "ApplicationSet", "", "", "v1alpha1")):
         sets = await cluster.items(APPLICATION_SETS)
     objects = [*sets, *await cluster.items(APPLICATIONS)]
     return tree_of(root, objects, await cluster.items(WARNINGS))

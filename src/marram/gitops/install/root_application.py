@@ -4,7 +4,7 @@ import copy
 import posixpath
 
 from marram.gitops.applications import IN_CLUSTER_SERVER
-from marram.gitops.sync.definitions import API_VERSION, NAMESPACE
+from marram.gitops.sync.definitions import API_VERSION, GROUP, NAMESPACE
 from marram.kube.objects import Object, manifest
 
 NAME = "root"
@@ -52,7 +52,7 @@ def _keep_from_itself(root: Object, pointer: str) -> None:
     """A root that renders itself would undo those values in its first sync, and this rule too."""
     spec = root["spec"]
     rule = {
-        "group": API_VERSION.partition("/")[0],
+        "group": GROUP,
         "kind": "Application",
         "name": root["metadata"]["name"],
         "jsonPointers": [pointer, "/spec/ignoreDifferences", "/spec/syncPolicy/syncOptions"],

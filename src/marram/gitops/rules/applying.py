@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from marram.gitops import hooks
 from marram.gitops.data import differences, dotted, text_at
 from marram.gitops.findings import Finding, some
-from marram.gitops.globs import matches
 from marram.gitops.tree import Resource, Tree
 
 MAX_ANNOTATION_BYTES = 256 << 10
@@ -47,16 +46,12 @@ def _content(resource: Resource) -> dict[str, object]:
 
 def is_server_side(resource: Resource) -> bool:
     is_exempt = hooks.has_option(resource.object, "ServerSideApply=false")
-    return _has_option(resource, "ServerSideApply=true") and not is_exempt
-
-
-def _has_option(resource: Resource, option: str) -> bool:
-    return resource.node.application.has_option(option) or hooks.has_option(resource.object, option)
+    return resource.has_option("ServerSideApply=true") and not is_exempt
 
 
 def large_objects(tree: Tree) -> Iterator[Finding]:
     for resource in tree.resources:
-        is_safe = is_server_side(resource) or _has_option(resource, "Replace=true")
+        is_safe = is_server_side(resource) or resource.has_option("Replace=true")
         if not is_safe and len(resource.json) > MAX_ANNOTATION_BYTES:
             message = (
                 f"It is {len(resource.json) >> 10} KiB. Client-side apply copies it into an "
@@ -95,6 +90,5 @@ def _is_ignored(resource: Resource, path: tuple[str | int, ...]) -> bool:
         each.jq_path_expressions
         or any(f"{pointer}/".startswith(f"{p}/") for p in each.json_pointers)
         for each in resource.node.application.ignore_differences
-        if matches(each.group, resource.group) and matches(each.kind, resource.key.kind)
-        if each.name in ("", resource.key.name) and each.namespace in ("", resource.key.namespace)
+        if each.covers(*resource.kind, resource.key.namespace, resource.key.name)
     )

@@ -54,10 +54,7 @@ def _before(user: Resource, definer: Node) -> Finding | None:
     about = f"Its kind is defined by {definer.name}"
     if user.node in definer.lineage:
         child = definer.lineage[len(user.node.lineage)]
-        skips = user.node.application.has_option(_SKIPS_DRY_RUN)
-        if (skips or hooks.has_option(user.object, _SKIPS_DRY_RUN)) and _wave(child) <= user.moment[
-            1
-        ]:
+        if user.has_option(_SKIPS_DRY_RUN) and _wave(child) <= user.moment[1]:
             return None
         message = (
             f"{about}, which this application has yet to create, so the first sync fails. Give it "

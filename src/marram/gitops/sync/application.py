@@ -6,7 +6,13 @@ from marram.gitops.applications import Application, read_application
 from marram.gitops.errors import RenderError
 from marram.gitops.projects import refusal_of, refusals
 from marram.gitops.sync import operation, unsupported
-from marram.gitops.sync.comparison import Comparer, Resource, health_status, sync_status
+from marram.gitops.sync.comparison import (
+    Comparer,
+    Resource,
+    health_status,
+    shared_with_others,
+    sync_status,
+)
 from marram.gitops.sync.context import ELSEWHERE, Context
 from marram.gitops.sync.definitions import NAMESPACE
 from marram.gitops.sync.operation import Restraint, Target
@@ -14,7 +20,7 @@ from marram.gitops.sync.placing import place
 from marram.gitops.sync.records import Record, timestamp
 from marram.gitops.sync.sources import Product
 from marram.gitops.sync.syncing import Sync
-from marram.gitops.sync.tracking import Ref, owner_of
+from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import Object, key_of
 from marram.reconcile.queue import Outcome
 
@@ -140,9 +146,8 @@ def _conditions(
         yield "SyncError", restraint.error
     for each in [each for each in resources if each.problem][:5]:
         yield "ComparisonError", f"{each.ref} cannot be compared: {each.problem}"
-    for each in resources:
-        if each.live and (owner := owner_of(each.live)) not in (None, app.name):
-            yield "SharedResourceWarning", f"{each.ref} is also part of the application {owner}."
+    for sentence in shared_with_others(app, resources):
+        yield "SharedResourceWarning", sentence
     for sentence in ignored[:20]:
         yield "UnsupportedSettingWarning", sentence
 

@@ -18,6 +18,7 @@ from marram.gitops.sync.placing import without_bookkeeping
 from marram.gitops.sync.records import Record
 from marram.gitops.sync.tasks import ATTEMPT, Request, Task
 from marram.gitops.sync.tracking import Ref
+from marram.kube.finalizers import is_deleting
 from marram.kube.objects import KubeError, Object, path_of
 
 TTL = "ttlSecondsAfterFinished"
@@ -86,7 +87,7 @@ class Attempt:
     async def _observe(self, result: Object) -> None:
         live = await self._cluster.find(Ref.in_status(result))
         if result["status"] == "Pruned":
-            held = live and "deletionTimestamp" in live["metadata"]
+            held = live and is_deleting(live)
             by = ", ".join(live["metadata"].get("finalizers", ())) if live else ""
             _settle(
                 result, Health("Progressing", f"It is being deleted. {by}") if held else HEALTHY
@@ -124,12 +125,12 @@ class Attempt:
         live = await self._cluster.find(ref)
         if live is None or _is_started(task, live):
             return None
-        if is_unfinished(live) and "deletionTimestamp" not in live["metadata"]:
+        if is_unfinished(live) and not is_deleting(live):
             return Waiting(f"the hook {ref} of an earlier sync to finish.")
         if "BeforeHookCreation" in delete_policies(task.object):
             await self._cluster.discard(live)
             live = await self._cluster.find(ref)
-        if live and "deletionTimestamp" in live["metadata"]:
+        if live and is_deleting(live):
             return Waiting(f"the hook {ref} of an earlier sync to be deleted.")
         return None
 

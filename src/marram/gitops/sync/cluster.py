@@ -9,6 +9,7 @@ import msgspec
 
 from marram.gitops.sync.tracking import Ref
 from marram.kube.client import KubeClient
+from marram.kube.finalizers import is_deleting
 from marram.kube.objects import KubeError, Object, group_path, manifest, path_of
 
 FIELD_MANAGER = "argocd-controller"
@@ -85,11 +86,6 @@ class Cluster(KubeClient):
                 raise
             return None
 
-    async def items(self, collection: str) -> list[Object]:
-        listing = await self.get(collection)
-        typed = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
-        return [typed | each for each in listing["items"]]
-
     async def put(
         self, object: Object, *, dry_run: bool = False, manager: str = FIELD_MANAGER
     ) -> Object:
@@ -104,27 +100,15 @@ class Cluster(KubeClient):
 
     async def discard(self, live: Object, propagation: str = "Background") -> None:
         """Deletes that very object. It is no error if it is gone, or another has its name."""
-        if "deletionTimestamp" in live["metadata"]:
-            return
-        body = {"preconditions": {"uid": live["metadata"]["uid"]}, "propagationPolicy": propagation}
-        try:
-            await self._send("DELETE", self._path(Ref.of(live)), json=body)
-        except KubeError as error:
-            if error.status not in (404, 409):
-                raise
+        if not is_deleting(live):
+            uid = live["metadata"]["uid"]
+            await self.delete(self._path(Ref.of(live)), uid, propagation=propagation)
 
     async def _write(self, method: str, object: Object, form: str, params: Object) -> Object:
         ref = Ref.of(object)
         if not self.serves(ref):
             raise KubeError(unserved(object), 404)
-        answer = await self._send(
-            method,
-            self._path(ref),
-            params=params,
-            headers={"content-type": form},
-            content=msgspec.json.encode(object),
-        )
-        return msgspec.json.decode(answer, type=Object)
+        return await self._send_object(method, self._path(ref), object, form, params=params)
 
     def _path(self, ref: Ref) -> str:
         kind = self.kind_of(ref)

@@ -4,7 +4,7 @@ An object is in sync if applying it would change nothing. The API server says so
 so defaults, units and webhooks need no second implementation here.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -68,6 +68,12 @@ def is_spared(action: str, options: Collection[str], live: Object) -> bool:
     """Whether the application's options, or the object's own, forbid `Prune` or `Delete`."""
     forms = (f"{action}=false", f"{action}=confirm")
     return any(each in options or has_option(live, each) for each in forms)
+
+
+def shared_with_others(app: Application, resources: list[Resource]) -> Iterator[str]:
+    for each in resources:
+        if each.live and (owner := owner_of(each.live)) not in (None, app.name):
+            yield f"{each.ref} is also part of the application {owner}."
 
 
 def sync_status(resources: list[Resource]) -> str:

@@ -6,13 +6,13 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any
 
 from marram.gitops.applications import Application
 from marram.gitops.errors import RenderError
 from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import Object
+from marram.kube.ownership import is_item
 
 JQ_SECONDS = 10
 JQ_MEMORY = 256 << 20
@@ -26,9 +26,7 @@ async def with_ignored_fields(app: Application, desired: Object, live: Object) -
     rules = [
         rule
         for rule in app.ignore_differences
-        if fnmatchcase(ref.group, rule.group or "") and fnmatchcase(ref.kind, rule.kind)
-        if (rule.name or ref.name) == ref.name
-        if (rule.namespace or ref.namespace) == ref.namespace
+        if rule.covers(ref.group, ref.kind, ref.namespace, ref.name)
     ]
     if not rules:
         return desired
@@ -102,19 +100,12 @@ def _managed(value: Any, fields: Object, above: Steps = ()) -> Iterator[Steps]:
             places = [name]
         elif form in ("k", "v") and isinstance(value, list):
             key = json.loads(name)
-            places = [index for index, item in enumerate(value) if _is_item(item, key)]
+            places = [index for index, item in enumerate(value) if is_item(item, key)]
         for place in places:
             if not inner or (form == "k" and "." in inner):
                 yield (*above, place)
             else:
                 yield from _managed(value[place], inner, (*above, place))
-
-
-def _is_item(item: Any, key: Any) -> bool:
-    if isinstance(item, dict) and isinstance(key, dict):
-        # A key that the item lacks, such as a port's protocol, has its default.
-        return all(item.get(field, part) == part for field, part in key.items())
-    return bool(item == key)
 
 
 def _selected(object: Object, expression: str) -> list[Steps]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from marram.gitops.sync.tracking import Ref
+from marram.kube.finalizers import is_deleting
 from marram.kube.objects import Object
 
 BEST_TO_WORST = ("Healthy", "Suspended", "Progressing", "Missing", "Degraded", "Unknown")
@@ -18,7 +19,7 @@ HEALTHY, MISSING = Health("Healthy"), Health("Missing")
 
 
 def health_of(live: Object) -> Health | None:
-    if "deletionTimestamp" in live["metadata"]:
+    if is_deleting(live):
         return Health("Progressing", "It is being deleted.")
     return own_health(live)
 

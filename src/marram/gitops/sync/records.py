@@ -10,6 +10,7 @@ import msgspec
 from marram.gitops.data import annotation
 from marram.gitops.sync.cluster import Cluster
 from marram.kube.objects import Object, path_of
+from marram.kube.objects import timestamp as timestamp
 
 REFRESH = "argocd.argoproj.io/refresh"
 MOST_MESSAGE_CHARACTERS = 2000
@@ -66,10 +67,6 @@ def merge_patch(before: Object, after: Object) -> Object:
             both = isinstance(old, dict) and isinstance(new, dict)
             patch[key] = merge_patch(before[key], after[key]) if both else new
     return patch
-
-
-def timestamp() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def seconds_since(time: str) -> float:

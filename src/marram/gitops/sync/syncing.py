@@ -8,13 +8,13 @@ from marram.gitops.projects import refusal_of
 from marram.gitops.sync import operation
 from marram.gitops.sync.attempt import Attempt, Ended, Waiting
 from marram.gitops.sync.cluster import is_refusal, unserved, words_of
-from marram.gitops.sync.comparison import Resource
+from marram.gitops.sync.comparison import Resource, shared_with_others
 from marram.gitops.sync.context import Context
 from marram.gitops.sync.operation import Target
 from marram.gitops.sync.placing import own_kinds
 from marram.gitops.sync.records import Record, digest
 from marram.gitops.sync.tasks import Request, Task, plan_tasks
-from marram.gitops.sync.tracking import Ref, owner_of
+from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import KubeError, Object, manifest
 from marram.reconcile.queue import Outcome
 
@@ -83,9 +83,7 @@ class Sync:
             ):
                 yield unserved(object)
         if request.has("FailOnSharedResource=true"):
-            for each in self.resources:
-                if each.live and (owner := owner_of(each.live)) not in (None, self.app.name):
-                    yield f"{each.ref} is also part of the application {owner}."
+            yield from shared_with_others(self.app, self.resources)
 
     async def _make_namespace(self, request: Request) -> str | None:
         """It is nobody's, so it is never pruned."""

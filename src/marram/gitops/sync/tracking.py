@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from marram.gitops.data import annotation
+from marram.gitops.kinds import CRD
 from marram.kube.objects import Object
 
 TRACKING = "argocd.argoproj.io/tracking-id"
@@ -34,7 +35,7 @@ class Ref:
 
     @property
     def is_definition(self) -> bool:
-        return (self.group, self.kind) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+        return (self.group, self.kind) == CRD
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from marram.gitops.data import annotation
-from marram.gitops.hooks import phases
+from marram.gitops.hooks import SYNC_OPTIONS, listed, phases
 from marram.gitops.sync.comparison import COMPARE_OPTIONS
 from marram.gitops.sync.operation import Target, seconds_in
 from marram.gitops.sync.tracking import Ref
@@ -61,8 +60,8 @@ def ignored_in_application(application: Object, objects: list[Object]) -> Iterat
     ):
         yield _sentence("notifications")
     for object in objects:
-        options = _words(object, "argocd.argoproj.io/sync-options") - _OPTIONS
-        for option in sorted(options | (_words(object, COMPARE_OPTIONS) - _COMPARE_OPTIONS)):
+        options = {*listed(object, SYNC_OPTIONS)} - _OPTIONS
+        for option in sorted(options | ({*listed(object, COMPARE_OPTIONS)} - _COMPARE_OPTIONS)):
             yield _sentence(f"the option {option} of {Ref.of(object)}") + _INSTEAD.get(option, "")
         if {"PreDelete", "PostDelete"} & {*phases(object)}:
             yield _sentence(f"the deletion hook {Ref.of(object)}")
@@ -110,10 +109,6 @@ def _other_fields(spec: Object, known: dict[str, str]) -> Iterator[str]:
         for step in prefix.split(".")[:-1]:
             inner = inner.get(step) or {}
         yield from (prefix + name for name in inner if inner[name] and name not in names.split())
-
-
-def _words(object: Object, name: str) -> set[str]:
-    return {each.strip() for each in annotation(object, name).split(",")} - {""}
 
 
 def _sentence(what: str) -> str:
