@@ -43,7 +43,7 @@ def healing(marram, _):
 
 
 def rack(_, folder):
-    bare, pods = pod_throughput(folder, RUNS)
+    bare, pods = pod_throughput(folder)
     yield Figure("pod to pod across hosts, Gbit/s", pods, bare, at_least=0.8)
 
 

@@ -39,7 +39,7 @@ print(sent * 8 / 1e9 / (time.monotonic() - start))
 """
 
 
-def pod_throughput(folder, runs=5, seconds=5):
+def pod_throughput(folder, runs=25, seconds=1):
     """The medians of the bare link and of the pods, in that order, in Gbit/s."""
     with new_rack(folder, size=2) as rack, bare_link(rack) as bare, rack.hosts[0].entered():
         first = rack.hosts[0]

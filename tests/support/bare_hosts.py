@@ -42,9 +42,9 @@ class End:
         with self.namespace.entered():
             network.ip(*commands)
 
-    def socket(self, kind=socket.SOCK_STREAM):
+    def socket(self, kind=socket.SOCK_STREAM, protocol=0):
         with self.namespace.entered():
-            return socket.socket(socket.AF_INET, kind)
+            return socket.socket(socket.AF_INET, kind, protocol)
 
     def connect(self, address, source=("", 0), seconds=PATIENCE):
         client = self.socket()

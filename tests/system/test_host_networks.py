@@ -1,9 +1,13 @@
 """Real packets between VPCs' routers and edges on three hosts, with no sandbox."""
 
+import select
 import socket
+import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from ipaddress import IPv4Address
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +22,7 @@ from marram.host import balancer_network, edge, management
 from marram.host.balancer_plan import plan_balancer
 from marram.host.site import link_name
 from marram.host.vpc_plan import METADATA_ADDRESS, balancer_name, port_of
+from marram.host.vpc_shortcut import BUSY_PACKETS
 from marram.linux import network
 from tests.support.bare_hosts import PATIENCE, PORT, SILENCE, BareRack, End
 from tests.support.cloud import Cloud
@@ -239,6 +244,68 @@ def test_an_acl_judges_what_crosses_its_subnets_border_and_not_what_crosses_host
         assert arrives(scene.inner, scene.front) != egress
 
 
+@contextmanager
+def busy_connection(client, server, address=None, source=""):
+    with client.connect(address or server.address, (source, 0)) as near, server.accept()[0] as far:
+        chat(near, far, 2 * BUSY_PACKETS)
+        yield near, far
+
+
+def chat(near, far, turns):
+    for _ in range(turns):
+        for sender, receiver in ((near, far), (far, near)):
+            sender.send(b"?")
+            assert receiver.recv(1) == b"?"
+
+
+def is_heard(near, far):
+    near.send(b"?")
+    return bool(select.select([far], [], [], SILENCE)[0])
+
+
+def routed_by(scene, host):
+    with host.site.namespace(scene.own.vpc).entered():
+        names, counts, *_ = Path("/proc/thread-self/net/snmp").read_text().splitlines()
+    return int(dict(zip(names.split(), counts.split(), strict=True))["ForwDatagrams"])
+
+
+def test_a_busy_connection_takes_the_shortcut_and_is_still_known_when_that_lapses(scene):
+    hosts = scene.rack.hosts[:2]
+    with in_group(scene, scene.front), busy_connection(scene.front, scene.inner, POD) as ends:
+        before = [routed_by(scene, host) for host in hosts]
+        chat(*ends, 500)
+        for host, count in zip(hosts, before, strict=True):
+            assert routed_by(scene, host) - count < 100
+        exchange_bulk(*ends)
+        time.sleep(0.6)
+        assert is_heard(*reversed(ends))
+
+
+@pytest.mark.parametrize("egress", [True, False])
+def test_an_acl_ends_the_shortcut(scene, egress):
+    with (
+        busy_connection(scene.front, scene.inner) as (outside, inside),
+        closed_acl(scene, scene.own.private, egress=egress),
+    ):
+        assert not (is_heard(inside, outside) if egress else is_heard(outside, inside))
+
+
+def test_the_shortcut_is_only_for_the_interface_that_earned_it(scene):
+    with (
+        busy_connection(scene.front, scene.inner) as (near, far),
+        scene.early.socket(socket.SOCK_RAW, socket.IPPROTO_RAW) as forger,
+        scene.inner.socket(socket.SOCK_RAW, socket.IPPROTO_TCP) as tap,
+    ):
+        (source, port), (target, _) = near.getsockname(), far.getsockname()
+        addresses = socket.inet_aton(source) + socket.inet_aton(target)
+        header = struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_TCP) + addresses
+        forged = header + struct.pack("!HH8xBB6x", port, PORT, 0x50, 0x10) + b"forged"
+        forger.sendto(forged, (target, 0))
+        near.send(b"genuine")
+        while not (packet := tap.recv(2000)).endswith(b"genuine"):
+            assert not packet.endswith(b"forged")
+
+
 def test_a_public_address_is_reached_from_every_host_and_vpc(scene):
     front, witness = scene.front, scene.witness
     for host in scene.rack.hosts:
@@ -388,6 +455,8 @@ def test_a_network_balancer_keeps_clients_addresses_from_any_host(scene, door):
             assert scene.witness.seen_by(target, public) == scene.witness.public
             assert scene.rack.hosts[1].own.seen_by(target, public) == HOST_ADDRESS
             assert scene.early.seen_by(target, door.place.address) == scene.early.address
+            with busy_connection(scene.early, target, door.place.address) as ends:
+                assert is_heard(*ends)
         assert scene.early.is_kept_from(POD)
 
 

@@ -75,6 +75,7 @@ class Networks:
                 router = Router(self._site, interface.vpc_id)
                 port = plan.ports[interface.id]
                 await asyncio.to_thread(router.plug, port, namespace, link, plan.mtu)
+                await asyncio.to_thread(router.renew_shortcut, plan)
 
     async def unplug(self, vpc_id: str, interface_id: str) -> None:
         async with self._lock(vpc_id):

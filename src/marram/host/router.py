@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from marram.cloud.host_links import ETHERNET_MTU
-from marram.host import edge
+from marram.host import edge, vpc_shortcut
 from marram.host.nft_text import UPLINK
 from marram.host.site import Site, link_name
 from marram.host.vpc_firewall import vpc_firewall
@@ -23,6 +23,8 @@ SYSCTLS = {
     # The firewall checks sources, as each interface's settings ask.
     "ipv4/conf/all/rp_filter": 0,
     "ipv4/conf/default/rp_filter": 0,
+    # Nearly every packet is only passing, so looking for its socket is a waste.
+    "ipv4/ip_early_demux": 0,
     # The name server has no privileges.
     "ipv4/ip_unprivileged_port_start": 53,
 }
@@ -60,6 +62,12 @@ class Router:
             )
             _sync_routes(plan)
         edge.route(self.site, self._edge_link, own_address, plan.public_addresses)
+        self.renew_shortcut(plan)
+
+    def renew_shortcut(self, plan: VpcPlan) -> None:
+        if plan.span:
+            with self.namespace.entered():
+                vpc_shortcut.renew(plan, plan.span)
 
     def release(self, cidrs: set[str]) -> None:
         """So that their next holder inherits no connection that its own groups would refuse."""
@@ -147,7 +155,9 @@ def _sync_routes(plan: VpcPlan) -> None:
             *(f"route replace default {vxlan.via(hop)} table {mark}" for mark, hop in hops.items()),
         )
         rules |= {nat.mark: [f"fwmark {nat.mark}"] for nat in span.nats.values()}
-        rules |= {peer.mark: [f"fwmark {peer.mark}/{ANY_TAG}"] for peer in span.peers}
+        # From a namespace's first rule on, the kernel looks up each packet's route four times over.
+        if plan.moving_tags:
+            rules |= {peer.mark: [f"fwmark {peer.mark}/{ANY_TAG}"] for peer in span.peers}
     network.sync_rules(rules)
 
 

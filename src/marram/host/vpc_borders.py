@@ -4,10 +4,11 @@ Unlike a security group, none of it trusts a connection: every packet is judged,
 chain either drops the packet or returns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from marram.cloud.ec2.records import AclEntry
 from marram.host.nft_text import RACK, UPLINK, by_link, chain, is_ipv4, matching
-from marram.host.vpc_plan import PEER_MARKS, Nat, VpcPlan
+from marram.host.vpc_plan import PEER_MARKS, Nat, Port, VpcPlan
 from marram.linux.network import nft_set
 from marram.linux.vxlan import LARGEST_TAG
 
@@ -15,26 +16,39 @@ from marram.linux.vxlan import LARGEST_TAG
 def border_chains(plan: VpcPlan) -> Iterator[str]:
     """The way in is the chain `borders`, for the forward hook."""
 
-    def by_subnet(side: str, verdict: str) -> str:
-        return by_link(side, {p.link: f"{verdict}-{p.subnet_id}" for p in plan.ports.values()})
+    def by_subnet(side: str, verdict: str, ports: Iterable[Port]) -> str:
+        return by_link(side, {port.link: f"{verdict}-{port.subnet_id}" for port in ports})
 
     yield chain(
         "borders",
-        by_subnet("iifname", "jump leave"),
-        by_subnet("oifname", "jump enter"),
+        by_subnet("iifname", "jump leave", _filtered_ports(plan, egress=True)),
+        by_subnet("oifname", "jump enter", _filtered_ports(plan, egress=False)),
         f"oifname {UPLINK} goto exits",
         *(
             f"ct direction reply ct reply ip daddr {nat.public_address} goto cross-{id}"
             for id, nat in plan.nats.items()
         ),
     )
-    yield chain("exits", by_subnet("iifname", "goto routes"), *_remote_exits(plan), "drop")
+    own_exits = by_subnet("iifname", "goto routes", plan.ports.values())
+    yield chain("exits", own_exits, *_remote_exits(plan), "drop")
     yield from _acl_chains(plan)
     yield from _subnet_chains(plan)
     yield from _internet_gateway_chains(plan)
     for mark, (id, nat) in enumerate(plan.nats.items(), 1):
         yield from _nat_chains(plan, id, nat, mark)
     yield from _translation_chains(plan)
+
+
+def _filtered_ports(plan: VpcPlan, *, egress: bool) -> Iterator[Port]:
+    """Most ACLs begin by allowing everything, and then no packet need pass through them."""
+    for port in plan.ports.values():
+        entries = _entries(plan, plan.subnets[port.subnet_id].acl_id, egress)
+        if [(e.allow, e.protocol, e.cidr) for e in entries[:1]] != [(True, "-1", "0.0.0.0/0")]:
+            yield port
+
+
+def _entries(plan: VpcPlan, acl_id: str, egress: bool) -> list[AclEntry]:
+    return [entry for entry in plan.acls[acl_id] if entry.egress == egress and is_ipv4(entry)]
 
 
 def _remote_exits(plan: VpcPlan) -> Iterator[str]:
@@ -45,12 +59,11 @@ def _remote_exits(plan: VpcPlan) -> Iterator[str]:
 
 
 def _acl_chains(plan: VpcPlan) -> Iterator[str]:
-    for id, entries in plan.acls.items():
+    for id in plan.acls:
         for direction, egress in (("egress", True), ("ingress", False)):
             rules = (
                 f"{matching(entry, str(entry.cidr))} {'return' if entry.allow else 'drop'}"
-                for entry in entries
-                if entry.egress == egress and is_ipv4(entry)
+                for entry in _entries(plan, id, egress)
             )
             yield chain(f"{direction}-{id}", *rules, "drop")
 

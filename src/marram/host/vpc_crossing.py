@@ -15,14 +15,11 @@ from marram.linux.network import nft_set
 
 
 def crossing_chains(plan: VpcPlan, span: Span) -> Iterator[str]:
+    """The ways in are `senders`, for what has crossed, and `tags`, for what is about to."""
     overlay = span.overlay
-    yield chain(
-        "senders",
-        "type filter hook prerouting priority raw",
-        # A host that was away may still run what has been deleted. What no port sent has 0.
-        f"iifname {RACK} meta mark != {nft_set([0, *plan.remote_senders])} drop",
-    )
-    if moving := [tag for tag, port in plan.remote_senders.items() if port.moves]:
+    # A host that was away may still run what has been deleted. What no port sent has 0.
+    yield chain("senders", f"meta mark != {nft_set([0, *plan.remote_senders])} drop")
+    if moving := plan.moving_tags:
         yield chain(
             "origins",
             "type filter hook prerouting priority mangle",
@@ -35,11 +32,8 @@ def crossing_chains(plan: VpcPlan, span: Span) -> Iterator[str]:
         )
     yield chain(
         "tags",
-        "type filter hook forward priority filter + 1",
-        overlay.clamp,
-        f"oifname != {RACK} accept",
-        f"iifname {UPLINK} meta mark set 0 accept",
-        *([f"meta mark set iifname map {_own_tags(plan, span)} accept"] if plan.ports else []),
+        *([f"meta mark set iifname map {_own_tags(plan, span)} return"] if plan.ports else []),
+        f"iifname {UPLINK} meta mark set 0 return",
         "drop",
     )
     if span.nats:

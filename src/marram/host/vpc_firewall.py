@@ -7,6 +7,7 @@ from marram.host.nft_text import RACK, UPLINK, by_link, chain, is_ipv4, matching
 from marram.host.vpc_borders import border_chains
 from marram.host.vpc_crossing import crossing_chains
 from marram.host.vpc_plan import AWS_ADDRESS, METADATA_ADDRESS, Port, VpcPlan
+from marram.linux import vxlan
 from marram.linux.network import nft_set
 
 
@@ -27,14 +28,16 @@ def _base_chains(plan: VpcPlan) -> Iterator[str]:
     def by_port(side: str, name: str) -> str:
         return by_link(side, {p.link: f"goto {name}-{p.link}" for p in plan.ports.values()})
 
+    # Every packet pays for each hook and each rule on its way, so one look-up sorts them by link.
+    sources = {port.link: f"goto source-{port.link}" for port in plan.ports.values()}
+    sources |= {UPLINK: "goto from-uplink"} | ({vxlan.LINK: "goto senders"} if plan.span else {})
+    yield chain("sources", "type filter hook prerouting priority raw", by_link("iifname", sources))
     yield chain(
-        "sources",
-        "type filter hook prerouting priority raw",
+        "from-uplink",
         # A site's other networks may overlap the VPC, and must not pass for it. Their routers may
         # still say that a packet was too large, which passes only for a connection that is known.
-        f"iifname {UPLINK} icmp type {{ destination-unreachable, time-exceeded }} accept",
-        *(f"iifname {UPLINK} ip saddr {cidr} drop" for cidr in plan.cidrs),
-        by_port("iifname", "source"),
+        "icmp type { destination-unreachable, time-exceeded } accept",
+        *(f"ip saddr {cidr} drop" for cidr in plan.cidrs),
     )
     if carriers := [port for port in plan.ports.values() if port.carries_clients]:
         yield chain(
@@ -61,7 +64,9 @@ def _base_chains(plan: VpcPlan) -> Iterator[str]:
         "type filter hook forward priority filter; policy drop",
         "ip daddr 169.254.0.0/16 drop",
         "jump borders",
-        "ct state vmap { established: accept, related: accept, invalid: drop }",
+        *([plan.span.overlay.clamp, f"oifname {RACK} jump tags"] if plan.span else []),
+        "ct state established,related accept",
+        "ct state invalid drop",
         f"iifname {UPLINK} ct status dnat goto deliver",
         f"iifname {RACK} goto deliver",
         by_port("iifname", "egress"),

@@ -177,6 +177,11 @@ class VpcPlan:
         ports = self.all_ports.items()
         return {span.tags[id]: port for id, port in ports if port.moves or id in span.ports}
 
+    @property
+    def moving_tags(self) -> list[int]:
+        """Those of the ports that are answered at whichever host they asked from."""
+        return [tag for tag, port in self.remote_senders.items() if port.moves]
+
     def remote_tags(self, subnet_id: str) -> list[int]:
         return [tag for tag, port in self.remote_senders.items() if port.subnet_id == subnet_id]
 
