@@ -51,7 +51,7 @@ class Cloud:
         self.blobs = Blobs(folder / "blobs")
         self.cache = FullCache(folder / "cache")
         self.ca_bundle = folder / "ca.pem"
-        self.ca_bundle.write_text(_authority().certificate)
+        self.ca_bundle.write_text(authority().certificate)
         self.queues = []
         self._stack = AsyncExitStack()
         self._loop = uvloop.new_event_loop()
@@ -147,7 +147,8 @@ class Cloud:
         async def route(request):
             return await (self._admin if request.path.startswith(ADMIN_PATH) else gateway)(request)
 
-        listener = await gateway.listen(sock, _tls(), route)
+        self.api = route
+        listener = await gateway.listen(sock, server_tls(), route)
         self._stack.callback(listener.close)
 
 
@@ -178,10 +179,10 @@ def _install(tx):
             region=REGION,
             domain="test.marram.internal",
             cidr="198.18.0.0/20",
-            ca_certificate=_authority().certificate,
-            ca_key=_authority().key,
-            aws_ca_certificate=_authority().certificate,
-            aws_ca_key=_authority().key,
+            ca_certificate=authority().certificate,
+            ca_key=authority().key,
+            aws_ca_certificate=authority().certificate,
+            aws_ca_key=authority().key,
             session_key=os.urandom(32),
         )
     )
@@ -190,10 +191,10 @@ def _install(tx):
 
 
 @cache
-def _authority():
+def authority():
     return new_authority("Marram tests")
 
 
 @cache
-def _tls():
-    return server_context(issue(_authority(), Subject("gateway", addresses=("127.0.0.1",))))
+def server_tls():
+    return server_context(issue(authority(), Subject("gateway", addresses=("127.0.0.1",))))

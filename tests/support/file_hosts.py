@@ -21,7 +21,7 @@ from marram.host.stray_files import stray_files
 from marram.host.volumes import volume_reconcilers
 from marram.web.gateway import Gateway
 from marram.web.peer_files import PeerFiles
-from tests.support.cloud import _tls
+from tests.support.cloud import server_tls
 from tests.support.fake_etcd import FakeEtcd
 from tests.support.fake_host import FakeVolumeDriver
 from tests.support.registry import Registry
@@ -88,7 +88,7 @@ class FileHost:
         sock = socket.create_server(("127.0.0.1", 0))
         self.cloud.endpoint = f"https://127.0.0.1:{sock.getsockname()[1]}"
         gateway = Gateway(database, self.cloud.cache, self.blobs)
-        stack.callback((await gateway.listen(sock, _tls())).close)
+        stack.callback((await gateway.listen(sock, server_tls())).close)
         handlers = {FILES_PATH: PeerFiles(database, self.blobs)}
         peers = stack.enter_context(closing(Peers(database, self.id, handlers, None)))
         await peers.reconcile("rack")

@@ -8,6 +8,7 @@ ABOUT = "Amazon EKS on your own Linux machines."
 SECTIONS = {
     "Clusters": {
         "cluster": Command("cluster:cluster", "Create, list, stop, restore and delete clusters"),
+        "console": Command("console:console", "Open the web console, by a one-time link"),
         "env": Command("env:env", "Print shell lines that point every client at Marram"),
         "exec": Command("exec:run", "Run a command against Marram, only if it answers"),
         "addon": Command("addon:addon", "List add-ons, and offer Helm charts as more"),

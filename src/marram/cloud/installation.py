@@ -66,6 +66,15 @@ class Installation(Record, frozen=True, kw_only=True):
         return f"oidc.{self.domain}"
 
     @property
+    def console_name(self) -> str:
+        """Not the API's, which serves what users have uploaded."""
+        return f"console.{self.domain}"
+
+    @property
+    def own_names(self) -> tuple[str, ...]:
+        return self.api_name, self.issuer_name, self.console_name
+
+    @property
     def host_address(self) -> str:
         return str(IPv4Network(self.cidr)[1])
 

@@ -15,6 +15,7 @@ from marram.host.site import Site
 from marram.pki.certificates import Identity, Subject, issue, with_issuers
 from marram.pki.tls import context_by_name
 from marram.web.admin.actions import ADMIN_PATH, Admin, AdminContext
+from marram.web.console.mount import Console
 from marram.web.gateway import Gateway
 from marram.web.http import Handler, Request, Response, listen
 from marram.web.injection import Injection
@@ -38,11 +39,14 @@ async def listen_in_edge(
         partial(_own_identity, installation),
         installation.certificate_lifetime,
     )
-    issuer, api = Issuer(database), _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
+    api = _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
+    others: dict[str, Handler] = {
+        installation.issuer_name: Issuer(database),
+        installation.console_name: Console(context, api),
+    }
 
     async def by_host(request: Request) -> Response:
-        is_issuer = request.headers.get("host") == installation.issuer_name
-        return await (issuer if is_issuer else api)(request)
+        return await others.get(request.headers.get("host", ""), api)(request)
 
     injection = Injection(database, clients)
     webhooks = _by_prefix({"/inject/": injection}, Webhooks(database, context.blobs))
@@ -86,8 +90,7 @@ def _authority_in_vpc(installation: Installation, name: str) -> Identity | None:
 
 def _own_identity(installation: Installation) -> Identity:
     authority = Identity(installation.ca_certificate, installation.ca_key)
-    names = (installation.api_name, installation.issuer_name)
-    subject = Subject(installation.api_name, dns_names=names)
+    subject = Subject(installation.api_name, dns_names=installation.own_names)
     leaf = issue(authority, subject, installation.certificate_lifetime)
     # Terraform takes an issuer's thumbprint from the top of its chain, which must not change.
     return with_issuers(leaf, authority)

@@ -269,7 +269,7 @@ def numbered(addresses: Mapping[str, str], largest: int) -> dict[str, int]:
 
 def public_names(tx: Transaction) -> dict[str, str]:
     installation = installation_of(tx)
-    own = (installation.api_name, installation.issuer_name, *registry_names(tx))
+    own = (*installation.own_names, *registry_names(tx))
     clusters = {c.endpoint_name: c.public_address for c in tx.all(Cluster) if c.public_address}
     balancers = {b.dns_name: b.addresses[0] for b in tx.all(LoadBalancer, deleting=False)}
     return dict.fromkeys(own, installation.api_address) | clusters | balancers

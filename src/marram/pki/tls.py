@@ -73,8 +73,9 @@ def context_by_name(
     return present(otherwise, context) if isinstance(otherwise, Identity) else context
 
 
-def client_context(authority_certificate: str, identity: Identity) -> ssl.SSLContext:
-    return present(identity, ssl.create_default_context(cadata=authority_certificate))
+def client_context(authority_certificate: str, identity: Identity | None = None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=authority_certificate)
+    return present(identity, context) if identity else context
 
 
 def present(identity: Identity, context: ssl.SSLContext) -> ssl.SSLContext:

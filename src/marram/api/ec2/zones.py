@@ -41,7 +41,7 @@ ZONE_FILTERS = {
     "ec2", "DescribeRegions", access=any_resource, honours=["RegionNames", "AllRegions", "Filters"]
 )
 def describe_regions(call: Call, request: aws.DescribeRegionsRequestTypeDef) -> Shape:
-    known = sorted({*_aws_regions(), call.region})
+    known = sorted({*aws_regions(), call.region})
     for name in request.get("RegionNames", []):
         if name not in known:
             raise AwsError("InvalidParameterValue", f"Invalid region: '{name}'.")
@@ -124,7 +124,7 @@ def _one_of(given: str, zones: dict[str, str]) -> str:
 
 
 @cache
-def _aws_regions() -> list[str]:
+def aws_regions() -> list[str]:
     partitions = json.loads((files("botocore") / "data/partitions.json").read_bytes())["partitions"]
     (commercial,) = (partition for partition in partitions if partition["id"] == "aws")
     return [name for name in commercial["regions"] if name != "aws-global"]

@@ -3,6 +3,7 @@
 from marram.api.iam.subjects import USER, Request
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.iam.access_keys import new_access_key
+from marram.cloud.iam.console_passes import revoke_passes
 from marram.cloud.iam.records import AccessKey, User
 from marram.wire.errors import AwsError
 
@@ -31,6 +32,8 @@ def update_access_key(call: Call, request: Request) -> Shape:
     if status not in ("Active", "Inactive"):
         raise AwsError("InvalidInput", f"The key {key.id} can be Active or Inactive, not {status}.")
     call.tx.update(key, active=status == "Active")
+    if status == "Inactive":
+        revoke_passes(call.tx, key.id)
     return {}
 
 

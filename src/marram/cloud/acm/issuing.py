@@ -139,10 +139,10 @@ def _check_balancer_names(tx: Transaction, blank: Certificate, domain: str) -> N
 
 
 def _is_marrams(name: str, domain: str) -> bool:
-    """The API, the issuer, clusters' endpoints, registries, and AWS's names for any of them."""
+    """The API, the issuer, the console, clusters' endpoints, registries, and AWS's own names."""
     if any(within(name, each) for each in AWS_DOMAINS):
         return True
     if not name.endswith(f".{domain}"):
         return False
     labels = name.removesuffix(f".{domain}").split(".")
-    return labels[-1] in ("*", "api", "oidc", "eks") or labels[-2:-1] == ["ecr"]
+    return labels[-1] in ("*", "api", "oidc", "console", "eks") or labels[-2:-1] == ["ecr"]

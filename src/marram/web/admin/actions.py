@@ -7,7 +7,7 @@ Each is signed, open only to the operator's account, and the IAM action `marram:
 import importlib
 import pkgutil
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
@@ -45,6 +45,8 @@ class AdminContext:
     observer: Observer | None = None
     invite: Callable[[str | None, timedelta], Awaitable[str]] | None = None
     """Makes a join token, from this host's address and the token's lifetime."""
+    caller: Caller | None = None
+    """Set for an action's handler."""
 
     async def waits(self) -> list[Waits]:
         return await all_waits(self.database, self.queues, self.blobs.host_id)
@@ -98,7 +100,7 @@ class Admin:
         self._authorize(call.caller, call.name)
         asked = _decode(call.request.body, kind)
         call.parameters = msgspec.to_builtins(asked, builtin_types=[bytes])
-        answer = await handler(self._context, asked)
+        answer = await handler(replace(self._context, caller=call.caller), asked)
         return Response(200, msgspec.json.encode(answer), "application/json")
 
     async def _scrape(self, observer: Observer, call: ApiCall) -> Response:

@@ -13,7 +13,9 @@ from marram.wire.errors import AwsError
 from marram.wire.model import OperationModel
 
 UNKNOWN = "unknown"
-READING = re.compile(r"Describe|Get|List|Filter|BatchGet|BatchCheck|Encrypt|Decrypt|GenerateData")
+READING = re.compile(
+    r"Describe|Get|List|Filter|BatchGet|BatchCheck|Encrypt|Decrypt|GenerateData|Access"
+)
 DENIALS = {
     "AccessDenied",
     "AccessDeniedException",

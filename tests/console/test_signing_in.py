@@ -1,0 +1,124 @@
+from datetime import timedelta
+
+import pytest
+
+from marram.cloud.iam.console_passes import MAX_PER_KEY, ConsolePass
+from marram.cloud.record import now
+from marram.web.console.cookies import COOKIE
+from marram.web.console.signing_in import FAILURES_AT_ONCE
+from tests.support.console import words
+from tests.support.iam import allow, new_user
+
+
+@pytest.fixture
+def iam(cloud):
+    return cloud.client("iam")
+
+
+def is_in(visitor):
+    return visitor.get("clusters").status_code == 200
+
+
+def expire(cloud, purpose):
+    past = now() - timedelta(seconds=1)
+    cloud.transact(
+        lambda tx: [tx.update(each, expires=past) for each in tx.all(ConsolePass, purpose=purpose)]
+    )
+
+
+def test_a_stranger_signs_in_and_arrives_where_they_were_going(console, iam):
+    user, visitor = new_user(iam, allow("eks:*")), console.stranger()
+    form = visitor.get("/eu-west-1/clusters?a=b").headers["location"]
+    answer = visitor.post(form, key=f" {user['AccessKeyId']}\n", secret=user["SecretAccessKey"])
+    assert answer.headers["location"] == "/eu-west-1/clusters?a=b"
+    assert {"Secure", "HttpOnly", "SameSite=lax"} < set(answer.headers["set-cookie"].split("; "))
+    assert user["UserName"] in visitor.get("clusters").text
+
+
+@pytest.mark.parametrize("elsewhere", ["//b.test", "/\\b.test", "https://b.test", "/\t/b.test"])
+def test_signing_in_never_leads_to_another_site(console, cloud, elsewhere):
+    visitor, own = console.stranger(), cloud.credentials
+    fields = {"csrf": visitor.csrf(), "key": own.access_key_id, "secret": own.secret_access_key}
+    answer = visitor.http.post("/sign-in", params={"next": elsewhere}, data=fields)
+    assert answer.headers["location"] == "/"
+
+
+def test_a_wrong_secret_and_an_unknown_key_get_one_answer_and_then_must_wait(console, cloud):
+    visitor, own = console.stranger(), cloud.credentials
+    tries = [(own.access_key_id, "wröng"), ("AKIAUNKNOWN", "x")] * (FAILURES_AT_ONCE // 2)
+    (answer,) = {words(visitor.sign_in(*each)) for each in tries}
+    assert "No active access key has that id and secret." in answer
+    assert not is_in(visitor)
+    late = [visitor.sign_in("AKIAUNKNOWN", "x").status_code for _ in range(FAILURES_AT_ONCE)]
+    assert 429 in late
+
+
+def test_a_link_works_once_and_a_preview_does_not_spend_it(console):
+    link, first, second = console.link(), console.stranger(), console.stranger()
+    assert second.get(link).status_code == 200
+    assert first.post(link).status_code == 303
+    assert "This link has been used" in words(second.post(link))
+    assert (is_in(first), is_in(second)) == (True, False)
+
+
+def test_links_and_sessions_expire(console, cloud, operator):
+    link = console.link()
+    expire(cloud, "link")
+    assert console.stranger().post(link).status_code == 403
+    assert is_in(operator)
+    expire(cloud, "session")
+    assert not is_in(operator)
+
+
+def test_a_link_is_no_session_and_the_store_has_neither_token(console, cloud, operator):
+    token, visitor = console.link().rpartition("/")[2], console.stranger()
+    visitor.http.cookies[COOKIE] = token
+    assert not is_in(visitor)
+    stored = repr(cloud.records())
+    assert token not in stored
+    assert operator.http.cookies[COOKIE] not in stored
+
+
+def test_signing_out_ends_the_session_itself(console, operator):
+    copy = console.stranger()
+    copy.http.cookies[COOKIE] = operator.http.cookies[COOKIE]
+    assert is_in(copy)
+    operator.post("/sign-out")
+    assert not is_in(copy)
+
+
+def test_a_session_ends_for_good_with_its_key(console, iam):
+    user = new_user(iam, allow("eks:*"))
+    key = {"UserName": user["UserName"], "AccessKeyId": user["AccessKeyId"]}
+    visitor = console.visitor(user)
+    iam.update_access_key(**key, Status="Inactive")
+    iam.update_access_key(**key, Status="Active")
+    assert not is_in(visitor)
+    visitor = console.visitor(user)
+    iam.delete_access_key(**key)
+    assert not is_in(visitor)
+
+
+def test_a_key_has_only_so_many_passes(console, cloud):
+    links = [console.link() for _ in range(MAX_PER_KEY + 1)]
+    assert len(cloud.read(lambda tx: tx.all(ConsolePass))) == MAX_PER_KEY
+    assert console.stranger().post(links[-1]).status_code == 303
+
+
+def test_a_form_needs_this_browsers_token_and_this_origin(console, operator):
+    own, others = operator.csrf(), console.visitor().csrf()
+    for fields, headers in [
+        ({}, {}),
+        ({"csrf": others}, {}),
+        ({"csrf": "é"}, {}),
+        ({"csrf": own}, {"origin": "https://b.test"}),
+    ]:
+        assert operator.http.post("/sign-out", data=fields, headers=headers).status_code == 403
+    assert is_in(operator)
+
+
+@pytest.mark.parametrize("path", ["/sign-in", "clusters", "/static/live.js", "/no/such/page"])
+def test_every_answer_has_the_policy(operator, path):
+    policy = operator.get(path).headers["content-security-policy"]
+    assert policy.startswith("default-src 'none'")
+    assert "unsafe" not in policy
