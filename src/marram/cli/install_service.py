@@ -1,11 +1,10 @@
 """`marram install-service`."""
 
-import os
 import sys
 from pathlib import Path
 
 from marram.cli.terminal import tell
-from marram.daemon.settings import Settings, load_settings
+from marram.daemon.settings import Settings, load_settings, overriding_variable
 from marram.daemon.units import Units
 
 
@@ -26,7 +25,7 @@ def install_service(*, root: Path = Path("/"), undo: bool = False) -> None:
         return
     units.install(Path(sys.argv[0]).absolute())
     for name in Settings.__struct_fields__:
-        if name not in ("home", "cache") and os.environ.get(variable := f"MARRAM_{name.upper()}"):
+        if name != "cache" and (variable := overriding_variable(name)):
             advice = f"Set {name} in {settings.home.settings_file}."
             tell(f"The unit does not have {variable}. {advice}")
     print(f"Wrote {units.service} and {units.workloads.name}, and enabled them.")

@@ -53,6 +53,7 @@ def restart() -> None:
     import asyncio
 
     from marram.cloud.installation import Installation
+    from marram.daemon import node_settings
     from marram.daemon.records import read_records
     from marram.daemon.shutdown import stop_service
     from marram.daemon.site_identity import refuse_changes
@@ -63,6 +64,8 @@ def restart() -> None:
         # What this Marram would refuse must not cost the service that runs.
         if installation := asyncio.run(read_records(home)).find(Installation):
             refuse_changes(installation, settings)
+            if not home.host_id_file.exists():  # In a rack, only the oldest host's count.
+                node_settings.checked(settings)
         with working("Stopping the service"):
             stop_service(settings)
     with working("Starting the service"):

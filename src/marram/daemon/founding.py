@@ -38,7 +38,9 @@ def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
     installation = tx.find(Installation) or _install(tx, settings, _taken(link))
     cidr = IPv4Network(installation.cidr)
     if settings.public_cidr not in (None, cidr):
-        raise UserError(f"This installation has {cidr}, and public_cidr cannot be changed.")
+        raise settings.mistake(
+            "public_cidr", f"This installation has {cidr}, and public_cidr cannot be changed."
+        )
     require_unrouted(cidr, link)
     installation = follow_settings(tx, installation, settings)
     host = _describe_host(tx, settings)
@@ -79,9 +81,10 @@ def _describe_host(tx: Transaction, settings: Settings) -> Host:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     host = own_host(tx, settings.home) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
     if host.address and settings.address and host.address != str(settings.address):
-        raise UserError(
+        raise settings.mistake(
+            "address",
             f"The other hosts know this one at {host.address}, not at {settings.address}. To "
-            "change its address, remove it and join again."
+            "change its address, remove it and join again.",
         )
     return tx.update(
         host,
@@ -105,10 +108,7 @@ def _configure(tx: Transaction, installation: Installation, settings: Settings) 
         emulators=settings.emulators,
         snapshot_hours=settings.snapshot_hours,
         snapshots_kept=settings.snapshots_kept,
-        proxy=node_settings.proxy_url(settings.proxy),
-        no_proxy=node_settings.no_proxy_entries(settings.no_proxy),
-        extra_cas=node_settings.read_authorities(settings.extra_cas),
-        registry_mirrors=node_settings.mirror_urls(settings.registry_mirrors),
+        **node_settings.checked(settings),
     )
     record_built_images(tx, {minor: built_layers(minor) for minor in RELEASES})
 
@@ -119,6 +119,8 @@ def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Install
     authority = site_authority(settings, site_domain(settings))
     authority = authority or new_authority(f"Marram {id}", only_domains=[domain])
     block = settings.lan_cidr
+    with settings.about("lan_cidr"):
+        lan = str(site_lan(block, taken)) if block else None
     aws_authority = new_authority(f"Marram {id}, for AWS names", only_domains=AWS_DOMAINS)
     installation = tx.put(
         Installation(
@@ -128,7 +130,7 @@ def _install(tx: Transaction, settings: Settings, taken: list[Route]) -> Install
             domain=domain,
             cidr=str(settings.public_cidr or _free_slice(taken)),
             lan_cidr=str(block) if block else None,
-            lan_network=str(site_lan(block, taken)) if block else None,
+            lan_network=lan,
             ca_certificate=authority.certificate,
             ca_key=authority.key,
             aws_ca_certificate=aws_authority.certificate,

@@ -1,11 +1,13 @@
 """Checks the settings that reach nodes: a proxy, authorities and registry mirrors."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from marram.daemon.errors import UserError
+from marram.daemon.settings import Settings
 from marram.images.references import HOST, canonical_registry, is_registry
 from marram.pki.bundles import certificates_in
 
@@ -13,6 +15,24 @@ MAX_CA_BYTES = 512 * 1024
 
 _PRINTABLE = re.compile(r"[!-~]{1,1024}")
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1")
+
+
+def checked(settings: Settings) -> dict[str, Any]:
+    """By their names, which the installation's record shares."""
+    checks: dict[str, Callable[[Any], object]] = {
+        "proxy": proxy_url,
+        "no_proxy": no_proxy_entries,
+        "extra_cas": read_authorities,
+        "registry_mirrors": mirror_urls,
+    }
+    for name, listed in settings.registry_mirrors.items():
+        with settings.about("registry_mirrors", name):
+            mirror_urls({name: listed})
+    found = {}
+    for name, check in checks.items():
+        with settings.about(name):
+            found[name] = check(getattr(settings, name))
+    return found
 
 
 def proxy_url(text: str | None) -> str | None:

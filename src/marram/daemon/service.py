@@ -78,7 +78,8 @@ async def _run(
         assert host
         site = replace(site, host_id=host.id, devices=settings.devices)
         blobs = replace(blobs, host_id=host.id)
-        await adopt_setting(database, site, settings.object_storage)
+        with settings.about("object_storage"):
+            await adopt_setting(database, site, settings.object_storage)
 
         observer = stack.enter_context(closing(Observer(database, home.state, settings.audit_mib)))
         gateway = Gateway(database, site.cache, blobs, observer)

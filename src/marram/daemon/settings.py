@@ -2,6 +2,8 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,24 +12,40 @@ import msgspec
 
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
+from marram.daemon.settings_file import KeyPath, line_of, read_values
 from marram.linux.gpus import Devices
 
 DEFAULT_HOME = "/var/lib/marram"
 PATH_SEPARATORS = ",:\\"
 ETCD_URL = r"^https://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\]):[0-9]{1,5}/?$"
+_BARE_URL = "an http:// or https:// URL with no path"
 
-ServiceName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
-PciAddress = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$")]
+
+def _like(pattern: str, description: str) -> msgspec.Meta:
+    """The description ends the sentence "It must be"."""
+    return msgspec.Meta(pattern=pattern, description=description)
+
+
+ServiceName = Annotated[str, _like(r"^[a-z0-9][a-z0-9.-]*$", 'the name of a service, such as "s3"')]
+PciAddress = Annotated[
+    str,
+    _like(r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$", 'an address, such as "0000:01:00.0"'),
+]
+Region = Annotated[str, _like(r"^[a-z]{2}(-[a-z]+)+-\d$", 'a region, such as "eu-west-1"')]
+EmulatorUrl = Annotated[str, _like(r"^https?://[^/\s]+/?$", _BARE_URL)]
+EtcdUrl = Annotated[str, _like(ETCD_URL, "https://HOST:PORT")]
 
 
 class ObjectStorage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     endpoint: Annotated[
-        str, msgspec.Meta(pattern=r"\Ahttps?://([A-Za-z0-9._-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?\Z")
+        str, _like(r"\Ahttps?://([A-Za-z0-9._-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?\Z", _BARE_URL)
     ]
-    bucket: Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9._-]{2,62}\Z")]
-    prefix: Annotated[str, msgspec.Meta(pattern=r"\A(\w[\w.-]*(/|\Z))*\Z")] = ""
-    region: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]+\Z")] = "us-east-1"
-    access_key_id: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z")]
+    bucket: Annotated[
+        str, _like(r"\A[a-z0-9][a-z0-9._-]{2,62}\Z", "3 to 63 lower-case letters, digits or `._-`")
+    ]
+    prefix: Annotated[str, _like(r"\A(\w[\w.-]*(/|\Z))*\Z", 'folders, such as "marram/lab"')] = ""
+    region: Annotated[str, _like(r"\A[A-Za-z0-9_-]+\Z", "letters, digits or `_-`")] = "us-east-1"
+    access_key_id: Annotated[str, _like(r"\A[!-~]+\Z", "text in quotes, with no spaces")]
     secret_access_key: str | None = None
     secret_access_key_file: Path | None = None
     ca: Path | None = None
@@ -39,7 +57,7 @@ class ObjectStorage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     home: Home
     cache: Path = Path("/var/cache/marram")
-    region: Annotated[str, msgspec.Meta(pattern=r"^[a-z]{2}(-[a-z]+)+-\d$")] = "us-east-1"
+    region: Region = "us-east-1"
     memory_mib: Annotated[int, msgspec.Meta(gt=0)] | None = None
     """What workloads may reserve in all. The default is the host's memory."""
     reserved_fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.125
@@ -58,7 +76,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ca_key: Path | None = None
     """These four are read at the first start too."""
     let_through: tuple[ServiceName, ...] = ()
-    emulators: dict[ServiceName, Annotated[str, msgspec.Meta(pattern=r"^https?://[^/\s]+/?$")]] = {}
+    emulators: dict[ServiceName, EmulatorUrl] = {}
     certificate_minutes: Annotated[int, msgspec.Meta(ge=6, le=525_600)] = 525_600
     """How long the certificates of control planes, kubelets and the service's listeners last."""
     proxy: str | None = None
@@ -74,7 +92,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The first of the ports that hosts use among themselves. Read with the first join token."""
     host_patience_seconds: Annotated[int, msgspec.Meta(ge=5)] = 120
     """How long a host may be silent before what it ran is replaced."""
-    etcd_endpoints: tuple[Annotated[str, msgspec.Meta(pattern=ETCD_URL)], ...] = ()
+    etcd_endpoints: tuple[EtcdUrl, ...] = ()
     """The operator's own etcd, in place of one on the hosts. Read with the first join token."""
     etcd_ca: Path | None = None
     etcd_certificate: Path | None = None
@@ -91,6 +109,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def devices(self) -> Devices:
         return Devices(self.device_root, None if self.gpus == "all" else self.gpus)
 
+    def mistake(self, name: str, message: str) -> UserError:
+        """An error that says where that setting was set."""
+        return _mistake(self.home, [name], message)
+
+    @contextmanager
+    def about(self, *path: str) -> Iterator[None]:
+        """A refusal in the block is of that setting, and comes to say where it was set."""
+        try:
+            yield
+        except UserError as error:
+            raise _mistake(self.home, path, str(error)) from None
+
 
 def load_home() -> Home:
     return Home(Path(os.environ.get("MARRAM_HOME") or DEFAULT_HOME).resolve())
@@ -98,30 +128,56 @@ def load_home() -> Home:
 
 def load_settings() -> Settings:
     home = load_home()
-    values = _read(home.settings_file)
+    values = read_values(home.settings_file)
     if "home" in values:
-        raise UserError(f"{home.settings_file} cannot set `home`. Set MARRAM_HOME instead.")
-    sources = dict.fromkeys(values, str(home.settings_file))
+        raise _mistake(home, ["home"], "`home` cannot be set here. Set MARRAM_HOME instead.")
     for name in Settings.__struct_fields__:
-        variable = f"MARRAM_{name.upper()}"
-        if name != "home" and os.environ.get(variable):
-            values[name], sources[name] = _from_variable(variable), variable
+        if variable := overriding_variable(name):
+            values[name] = _from_variable(variable)
     for name in ("extra_cas", "ca_certificates"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]]
     for name, value in values.items():
-        try:
-            _convert(home, {name: value})
-        except msgspec.ValidationError as error:
-            shown = name if name == "object_storage" else f"{name} = {value!r}"
-            raise UserError(f"{sources[name]}: {shown} is not valid. {error}") from None
+        _check(home, name, value)
     settings = _convert(home, values)
-    if settings.public_cidr and not 16 <= settings.public_cidr.prefixlen <= 24:
-        raise UserError(f"public_cidr must be from /16 to /24, unlike {settings.public_cidr}.")
-    for path in (home.root, settings.cache):
+    if (cidr := settings.public_cidr) and not 16 <= cidr.prefixlen <= 24:
+        raise settings.mistake(
+            "public_cidr", f"public_cidr must be from /16 to /24, unlike {cidr}."
+        )
+    for name, path in (("home", home.root), ("cache", settings.cache)):
         if set(str(path)) & set(PATH_SEPARATORS):
-            raise UserError(f"{path} has one of `{PATH_SEPARATORS}`, which overlay mounts reserve.")
+            cause = f"has one of `{PATH_SEPARATORS}`, which overlay mounts reserve"
+            raise settings.mistake(name, f"The {name} {path} {cause}.")
+    for name in settings.emulators.keys() & Settings.__struct_fields__:
+        advice = "Other settings go above [emulators]."
+        raise _mistake(home, ["emulators", name], f"{name} is not a service. {advice}")
     return settings
+
+
+def overriding_variable(name: str) -> str | None:
+    """Its name, if it is set."""
+    variable = f"MARRAM_{name.upper()}"
+    is_setting = name != "home" and name in Settings.__struct_fields__
+    return variable if is_setting and os.environ.get(variable) else None
+
+
+def _check(home: Home, name: str, value: Any) -> None:
+    # msgspec does not say which of a table's free keys it refuses.
+    has_entries = name in ("emulators", "registry_mirrors") and isinstance(value, dict)
+    for part in [dict([entry]) for entry in value.items()] if has_entries else [value]:
+        try:
+            _convert(home, {name: part})
+        except msgspec.ValidationError as error:
+            from marram.daemon.settings_mistakes import explain
+
+            raise _mistake(home, *explain(Settings, name, part, str(error))) from None
+
+
+def _mistake(home: Home, path: KeyPath, message: str) -> UserError:
+    if variable := overriding_variable(str(path[0])):
+        return UserError(f"{variable}: {message}")
+    line = line_of(home.settings_file, path) or line_of(home.settings_file, path[:1])
+    return UserError(f"{home.settings_file}, line {line}: {message}" if line else message)
 
 
 def _from_variable(variable: str) -> Any:
@@ -129,23 +185,14 @@ def _from_variable(variable: str) -> Any:
     text = os.environ[variable]
     try:
         return tomllib.loads(f"value = {text}")["value"] if text[0] in "[{" else text
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{variable} is not a TOML list or table: {error}") from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
 
 
 def _convert(home: Home, values: dict[str, Any]) -> Settings:
     def decode(kind: type, value: Any) -> Any:
         if kind is Path:
-            return (home.root / Path(value).expanduser()).resolve()
+            return (home.root / os.path.expanduser(value)).resolve()  # noqa: PTH111
         return value if isinstance(value, kind) else kind(str(value))
 
     return msgspec.convert(values | {"home": home}, Settings, strict=False, dec_hook=decode)

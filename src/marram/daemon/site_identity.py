@@ -30,12 +30,15 @@ def site_domain(settings: Settings) -> str | None:
         return None
     domain = settings.domain.strip().lower().removesuffix(".")
     if not _DOMAIN.fullmatch(domain) or len(domain) > MAX_DOMAIN_LENGTH:
-        raise UserError(
+        raise settings.mistake(
+            "domain",
             f"domain = {settings.domain!r} is not a name like cloud.example.com, in ASCII and of "
-            f"at most {MAX_DOMAIN_LENGTH} characters."
+            f"at most {MAX_DOMAIN_LENGTH} characters.",
         )
     if domain == "marram.internal" or any(within(domain, each) for each in TAKEN_DOMAINS):
-        raise UserError(f"domain = {domain!r} has a meaning of its own in VPCs. Choose another.")
+        raise settings.mistake(
+            "domain", f"domain = {domain!r} has a meaning of its own in VPCs. Choose another."
+        )
     return domain
 
 
@@ -43,15 +46,23 @@ def site_authority(settings: Settings, domain: str | None) -> Identity | None:
     if not (settings.ca_certificates or settings.ca_key):
         return None
     if not (settings.ca_certificates and settings.ca_key and domain):
-        raise UserError("A site's CA takes three settings: ca_certificates, ca_key and domain.")
-    certificates = read_authorities(settings.ca_certificates, "ca_certificates")
+        raise settings.mistake(
+            "ca_key" if settings.ca_key else "ca_certificates",
+            "A site's CA takes three settings: ca_certificates, ca_key and domain.",
+        )
+    with settings.about("ca_certificates"):
+        certificates = read_authorities(settings.ca_certificates, "ca_certificates")
     try:
         with settings.ca_key.open("rb") as file:
             return read_authority(certificates, file.read(MAX_CA_BYTES), domain)
     except OSError as error:
-        raise UserError(f"ca_key: {settings.ca_key} cannot be used: {error.strerror}.") from None
+        raise settings.mistake(
+            "ca_key", f"ca_key: {settings.ca_key} cannot be used: {error.strerror}."
+        ) from None
     except Unusable as error:
-        raise UserError(f"ca_certificates and ca_key cannot be used. {error}") from None
+        raise settings.mistake(
+            "ca_certificates", f"ca_certificates and ca_key cannot be used. {error}"
+        ) from None
 
 
 def site_lan(block: IPv4Network, taken: list[Route]) -> IPv4Network:
@@ -83,16 +94,19 @@ def refuse_changes(installation: Installation, settings: Settings) -> Identity |
     """Returns the CA of the settings, if it is the installation's or a renewal of it."""
     if settings.lan_cidr and str(settings.lan_cidr) != installation.lan_cidr:
         had = installation.lan_cidr or "no block of the LAN"
-        raise UserError(f"This installation has {had}, and lan_cidr cannot be changed.")
+        raise settings.mistake(
+            "lan_cidr", f"This installation has {had}, and lan_cidr cannot be changed."
+        )
     if site_domain(settings) not in (None, installation.domain):
-        raise UserError(
-            f"This installation has {installation.domain}, and domain cannot be changed."
+        raise settings.mistake(
+            "domain", f"This installation has {installation.domain}, and domain cannot be changed."
         )
     authority = site_authority(settings, installation.domain)
     if authority and not is_renewal(installation.ca_certificate, authority.certificate):
-        raise UserError(
+        raise settings.mistake(
+            "ca_certificates",
             "This installation has another CA, and ca_certificates and ca_key cannot be changed. A "
-            "renewed certificate must have the same subject, key and root."
+            "renewed certificate must have the same subject, key and root.",
         )
     if authority and is_superseded(authority.certificate, installation.ca_certificate):
         return None  # It was renewed from another host's settings.

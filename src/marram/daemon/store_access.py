@@ -124,9 +124,10 @@ def operators_etcd(settings: Settings) -> OperatorsEtcd:
     try:
         client_context(etcd.ca_certificate, etcd.identity)
     except (ssl.SSLError, ValueError, TypeError) as error:
-        raise UserError(
+        raise settings.mistake(
+            "etcd_certificate",
             "etcd_ca, etcd_certificate and etcd_key must be PEM, and the key that of the "
-            f"certificate: {error}"
+            f"certificate: {error}",
         ) from None
     return etcd
 
@@ -134,12 +135,12 @@ def operators_etcd(settings: Settings) -> OperatorsEtcd:
 def _read_setting(settings: Settings, name: str) -> str:
     path: Path | None = getattr(settings, name)
     if path is None:
-        raise UserError(f"etcd_endpoints is set, so {name} must be too.")
+        raise settings.mistake("etcd_endpoints", f"etcd_endpoints is set, so {name} must be too.")
     try:
         text = path.read_text()
     except (OSError, UnicodeError) as error:
-        raise UserError(f"{name} cannot be read: {error}") from None
+        raise settings.mistake(name, f"{name} cannot be read: {error}") from None
     # OpenSSL would ask for its password at the service's terminal.
     if "ENCRYPTED" in text:
-        raise UserError(f"{name}, {path}, must not be encrypted.")
+        raise settings.mistake(name, f"{name}, {path}, must not be encrypted.")
     return text.strip() + "\n"

@@ -56,7 +56,10 @@ def remote_archive(settings: Settings, url: Path) -> RemoteArchive:
     if len(url.parts) < 3 or ".." in url.parts:
         raise UserError("An archive in S3 is named as s3://BUCKET/KEY.")
     _, name, *key = url.parts
-    location = msgspec.structs.replace(location_of(settings.object_storage), bucket=name, prefix="")
+    with settings.about("object_storage"):
+        location = msgspec.structs.replace(
+            location_of(settings.object_storage), bucket=name, prefix=""
+        )
     return RemoteArchive(Bucket(location), "/".join(key))
 
 
