@@ -5,17 +5,16 @@ A certificate, unlike a token, keeps the node Ready while the Marram service is 
 
 import json
 import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, NotRequired, TypedDict
 
 from marram.guest.metadata import Metadata, persistently, request
+from marram.guest.supervisor import LONGEST_SLEEP_SECONDS as LONGEST_SLEEP_SECONDS
+from marram.guest.supervisor import sleep_until
 from marram.wire.eks_token import make_token
 
 JOIN_PATH = "/marram/v1/join"
-# A sleep stands still while its host is suspended, and a certificate's life does not.
-LONGEST_SLEEP_SECONDS = 3600
 
 
 class JoinRequest(TypedDict):
@@ -62,8 +61,8 @@ def join(cluster: str, signing_request: str) -> JoinAnswer:
     return answer
 
 
-def keep_certified(rejoin: Callable[[], JoinAnswer], file: Path, renew_at: float) -> NoReturn:
-    """The key stays, and the kubelet reads the file again by itself, so nothing restarts."""
+def renew_certificate(rejoin: Callable[[], JoinAnswer], file: Path) -> float:
+    """Returns when to do so again. The kubelet reads the file by itself, so nothing restarts."""
 
     def renew() -> float:
         answer, draft = rejoin(), file.with_suffix(".new")
@@ -71,8 +70,10 @@ def keep_certified(rejoin: Callable[[], JoinAnswer], file: Path, renew_at: float
         draft.replace(file)
         return answer["renew_at"]
 
+    return persistently("renew the kubelet's certificate", renew)
+
+
+def keep_certified(rejoin: Callable[[], JoinAnswer], file: Path, renew_at: float) -> NoReturn:
     while True:
-        if (left := renew_at - time.time()) > 0:
-            time.sleep(min(left, LONGEST_SLEEP_SECONDS))
-        else:
-            renew_at = persistently("renew the kubelet's certificate", renew)
+        sleep_until(renew_at)
+        renew_at = renew_certificate(rejoin, file)

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from marram.guest import access, gpus, kernel, user_data
+from marram.guest import access, gpus, kernel, resident, user_data
 from marram.guest.console import complain, say
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.node import become_node
@@ -49,10 +49,11 @@ def read_launch() -> tuple[bytes, bytes]:
 def main() -> None:
     say("booting")
     kernel.prepare()
-    run(Supervisor())
+    run(Supervisor(), shrinks=True)
 
 
-def run(supervisor: Supervisor) -> None:
+def run(supervisor: Supervisor, *, shrinks: bool = False) -> None:
+    """With `shrinks`, a node ends as the resident, and the caller's own threads are lost."""
     raw, public_key = persistently("read metadata", read_launch)
     site = persistently("read the site's settings", read_site_settings)
     access.trust(site["authorities"].encode())
@@ -63,9 +64,10 @@ def run(supervisor: Supervisor) -> None:
         complain(problem)
     gpus.install_hosts_driver()
     run_scripts_once(data.scripts, site["script_environment"])
-    if data.cluster:
-        become_node(supervisor, data.cluster, data, site)
+    duties = become_node(supervisor, data.cluster, data, site) if data.cluster else None
     say("ready")
+    if duties and shrinks:
+        resident.take_over(supervisor, duties)
     supervisor.run_forever()
 
 

@@ -14,6 +14,7 @@ from marram.guest.joining import JoinAnswer, join, keep_certified, new_signing_r
 from marram.guest.kernel import inotify_is_exhausted
 from marram.guest.metadata import Metadata, persistently
 from marram.guest.readiness import answers_ok
+from marram.guest.resident import Duties
 from marram.guest.site_settings import SiteSettings
 from marram.guest.supervisor import Supervisor, wait_until
 from marram.guest.user_data import UserData
@@ -31,7 +32,7 @@ class Facts:
     labels: dict[str, str]
 
 
-def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: SiteSettings) -> None:
+def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: SiteSettings) -> Duties:
     if inotify_is_exhausted():
         # containerd would start without its CRI plugin, and only warn.
         complain("the host has no inotify instances left: raise fs.inotify.max_user_instances")
@@ -63,6 +64,14 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
     persistently("sync the built-in images", _sync_images)
     persistently("pin the built-in images", _pin_images)
+    return Duties(
+        cluster=cluster,
+        signing_request=signing_request,
+        certificate_file=kubelet.CERTIFICATE_FILE,
+        renew_at=answer["renew_at"],
+        answer=answer,
+        address=facts.address,
+    )
 
 
 def _read_facts() -> Facts:

@@ -1,5 +1,7 @@
 """Gives pods the addresses that the node's interface holds in the VPC."""
 
+from __future__ import annotations
+
 import json
 import shutil
 import subprocess
@@ -7,9 +9,12 @@ from functools import partial
 from ipaddress import IPv4Network
 from pathlib import Path
 from threading import Thread
+from typing import TYPE_CHECKING
 
-from marram.guest.joining import JoinAnswer
 from marram.guest.pod_mtu import follow_node_mtu, node_mtu
+
+if TYPE_CHECKING:
+    from marram.guest.joining import JoinAnswer
 
 PREPARED = Path("/etc/marram/cni.conflist")
 ACTIVE = Path("/etc/cni/net.d/10-vpc.conflist")
@@ -82,6 +87,10 @@ def configure(answer: JoinAnswer, node_address: str) -> None:
         ACTIVE.write_text(config)
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     subprocess.run(["nft", "-f", "-"], input=firewall(answer, node_address), text=True, check=True)
+    follow_mtu(answer, node_address)
+
+
+def follow_mtu(answer: JoinAnswer, node_address: str) -> None:
     prepare = partial(_prepare_for_mtu, answer, node_address)
     Thread(target=follow_node_mtu, args=[prepare], daemon=True).start()
 

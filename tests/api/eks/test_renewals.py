@@ -17,7 +17,7 @@ from marram.cloud.ec2.records import NetworkInterface
 from marram.cloud.eks.records import Cluster
 from marram.controllers import kube_clients
 from marram.controllers.kubelet_certificates import REQUESTS, SIGNER, kubelet_certificate_approval
-from marram.guest import joining
+from marram.guest import joining, supervisor
 from marram.host import member_certificates
 from marram.host.control_plane import SIGNERS, ControlPlane
 from marram.pki import tls
@@ -88,7 +88,7 @@ def test_a_listener_renews_at_a_handshake(monkeypatch, name):
 def test_a_node_joins_again_when_it_is_due_and_until_it_is_heard(tmp_path, monkeypatch):
     slept, asked, file = [], [], tmp_path / "kubelet.crt"
     clock = SimpleNamespace(time=lambda: sum(slept), sleep=slept.append)
-    monkeypatch.setattr(joining, "time", clock)
+    monkeypatch.setattr(supervisor, "time", clock)
     answers = iter([None, {"certificate": "second", "renew_at": 20_000}])
 
     def rejoin():
