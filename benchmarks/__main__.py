@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.addons import addon_latencies
 from benchmarks.balancer import balancer_throughput
+from benchmarks.density import density_figures
 from benchmarks.figures import HEADER, RUNS, Figure
 from benchmarks.healing import healing_figures
 from benchmarks.launch import launch_figures
@@ -49,6 +50,7 @@ def rack(_, folder):
 
 PARTS = {
     "launch": launch_figures,
+    "density": density_figures,
     "volumes": volumes,
     "applications": applications,
     "healing": healing,

@@ -54,11 +54,14 @@ install -D /provider {provider}
 install -D /provider.json {provider_config}
 until [ -S {socket} ]; do sleep 0.01; done
 {import_images}
+{pause}
 exec {kubelet}
 """
+SIGNAL = "/var/lib/kubelet/api-server-is-ready"
+"""A named pipe, on which a node that starts together with the control plane waits."""
 
 
-def bare_launch(folder: Path, cache, minor):
+def bare_launch(folder: Path, cache, minor, together=False):
     """Seconds until the control plane is ready, the nodes are Ready, and the pod has its answer."""
     layers = cache.layers(minor)
     folder.mkdir()
@@ -74,14 +77,19 @@ def bare_launch(folder: Path, cache, minor):
         admin = issue(authority, Subject("admin", ("system:masters",)))
         tls = client_context(authority.certificate, admin)
         api = undo.enter_context(httpx.Client(base_url=f"https://{API}", verify=tls, timeout=60))
-        _start_control_plane(undo, folder, router, layers, authority, api)
-        _apply_addons(router, api)
-        control_plane = time.monotonic() - start
-
         runc = Runc(cache.runc, folder / "runc", f"marram-bare{os.getpid()}")
+
+        def start_node(name):
+            return _start_node(folder / name, undo, runc, router, layers, authority, together)
+
         with ThreadPoolExecutor() as pool:
-            arguments = (undo, runc, router, layers, authority)
-            list(pool.map(lambda name: _start_node(folder / name, *arguments), NODES))
+            early = pool.map(start_node, NODES if together else ())
+            _start_control_plane(undo, folder, router, layers, authority, api)
+            for signal in early:
+                signal.write(b"\n")
+            _apply_addons(router, api)
+            control_plane = time.monotonic() - start
+            list(pool.map(start_node, () if together else NODES))
         with router.entered():
             ready = set()
             for node in watch(api, "/api/v1/nodes"):
@@ -164,7 +172,8 @@ def _apply_addons(router, api):
         list(pool.map(apply, kube_proxy.manifests(target) + coredns.manifests(target)))
 
 
-def _start_node(folder, undo, runc, router, layers, authority):
+def _start_node(folder, undo, runc, router, layers, authority, waits):
+    """Returns its end of SIGNAL."""
     name = folder.name
     address, pods = NODES[name]
     subject = Subject(f"system:node:{name}", ("system:nodes",), addresses=(address,))
@@ -192,7 +201,10 @@ def _start_node(folder, undo, runc, router, layers, authority):
     _write(folder / "upper", files)
     _write(folder, {kubelet.KUBECONFIG_FILE: kubelet.node_kubeconfig(f"https://{API}")})
     (folder / "var/lib/containerd").mkdir()
+    os.mkfifo(pipe := folder / SIGNAL.lstrip("/"))
+    signal = undo.enter_context(pipe.open("r+b", buffering=0))
     init = NODE_INIT.format(
+        pause=f"read _ <{SIGNAL}" if waits else "",
         provider=registries.PROVIDER,
         provider_config=registries.PROVIDER_CONFIG_FILE,
         socket=kubelet.CONTAINERD_SOCKET,
@@ -213,3 +225,4 @@ def _start_node(folder, undo, runc, router, layers, authority):
     )
     undo.callback(runc.delete, name)
     runc.start(name, folder, spec)
+    return signal

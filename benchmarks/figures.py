@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 RUNS = 5
-HEADER = f"{'':44}{'baseline':>10}{'Marram':>10}{'ratio':>7}"
+HEADER = f"{'':56}{'baseline':>10}{'Marram':>10}{'ratio':>7}"
 
 
 @dataclass(frozen=True)
@@ -30,4 +30,4 @@ class Figure:
         )
         target = self.at_most or self.at_least
         verdict = f"  {'MISSES' if self.misses else 'meets'} {target:.3g}" if target else ""
-        return f"{self.name:44}{baseline:>10}{self.measured:10.2f}{ratio:>7}{verdict}"
+        return f"{self.name:56}{baseline:>10}{self.measured:10.2f}{ratio:>7}{verdict}"

@@ -45,3 +45,18 @@ def resolve_a_service(api: httpx.Client):
     last_line = api.get(f"{PODS}/probe/log", params={"timestamps": 1, "tailLines": 1}).text
     answered = datetime.fromisoformat(last_line.split()[0]).timestamp()
     return time.monotonic() - (time.time() - answered)
+
+
+def resolve_on_every_node(api: httpx.Client):
+    """Returns how many there are, once a pod on each has its answer."""
+    nodes = api.get("/api/v1/nodes").raise_for_status().json()["items"]
+    waiting = {node["metadata"]["name"] for node in nodes}
+    for name in waiting:
+        probe = {"metadata": {"name": name}, "spec": PROBE["spec"] | {"nodeName": name}}
+        poll(lambda probe=probe: api.post(PODS, json=probe).is_success)
+    for pod in watch(api, PODS):
+        if pod["status"]["phase"] == "Succeeded":
+            waiting.discard(pod["metadata"]["name"])
+        if not waiting:
+            return len(nodes)
+    raise TimeoutError(waiting)

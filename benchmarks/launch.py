@@ -3,24 +3,29 @@
 import os
 import re
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.bare import bare_launch
 from benchmarks.figures import RUNS, Figure
-from benchmarks.through_marram import delete_cluster, marram_launch
+from benchmarks.through_marram import command_launch, marram_launch
 from marram.images.releases import DEFAULT_MINOR
 
+TARGET = 1.2
 IDLE_SECONDS = 60
 STAGES = ("control plane ready", "two nodes Ready", "a pod resolves a Service")
 
 
 def launch_figures(marram, folder):
     starts = [time_up(marram) for _ in range(RUNS)]
-    bare, ours = time_launches(marram, folder)
+    bare, ours, bare_together, (whole, by_command) = time_launches(marram, folder)
     memory, cpu = measure_idling(marram)
-    for stage, theirs, mine, target in zip(STAGES, bare, ours, (None, None, 1.5), strict=True):
+    for stage, theirs, mine, target in zip(STAGES, bare, ours, (None, None, TARGET), strict=True):
         yield Figure(f"seconds until {stage}", mine, theirs, at_most=target)
+    fastest = min(bare[-1], bare_together[-1])
+    yield Figure("the same by marram cluster create", by_command, fastest, at_most=TARGET)
+    yield Figure("the same from the command's start", whole)
     yield Figure("marram up, seconds", median(starts), at_most=2)
     yield Figure("idle service, MB resident", memory, at_most=150)
     yield Figure("idle service, % of a core", cpu, at_most=1)
@@ -34,18 +39,23 @@ def time_up(marram):
 
 
 def time_launches(marram, folder):
-    bare, ours = [], []
+    """The medians of each way's stages. The last cluster is left running."""
+    bare = partial(bare_launch, folder / "bare", marram.site.cache, DEFAULT_MINOR)
+    ways = {
+        "bare": bare,
+        "Marram": partial(marram_launch, marram, "timed", DEFAULT_MINOR),
+        "bare, together": partial(bare, together=True),
+        "cluster create": partial(command_launch, marram, "timed", DEFAULT_MINOR),
+    }
+    eks, runs = marram.client("eks"), {way: [] for way in ways}
     for number in range(RUNS):
-        settle()
-        bare.append(bare_launch(folder / "bare", marram.site.cache, DEFAULT_MINOR))
-        settle()
-        ours.append(marram_launch(marram, f"run-{number}", DEFAULT_MINOR))
-        print(
-            f"run {number + 1}: bare {bare[-1][-1]:.2f} s, Marram {ours[-1][-1]:.2f} s", flush=True
-        )
-        if number < RUNS - 1:
-            delete_cluster(marram, f"run-{number}")
-    return ([median(stage) for stage in zip(*runs, strict=True)] for runs in (bare, ours))
+        for way, launch in ways.items():
+            if eks.list_clusters()["clusters"]:
+                marram.marram("cluster", "delete", "timed", "--yes")
+            settle()
+            runs[way].append(launch())
+            print(f"run {number + 1}, {way}:", *(f"{s:.2f}" for s in runs[way][-1]), flush=True)
+    return ([median(stage) for stage in zip(*each, strict=True)] for each in runs.values())
 
 
 def measure_idling(marram):

@@ -1,4 +1,4 @@
-"""The same cluster through Marram's API, in AWS's order: the cluster, and then its node group."""
+"""The same cluster through Marram: by its API in AWS's order, and by `marram cluster create`."""
 
 import base64
 import ssl
@@ -34,6 +34,17 @@ def marram_launch(marram, name, minor):
     nodes = time.monotonic() - start
     with kubernetes_client(marram, eks.describe_cluster(name=name)["cluster"]) as api:
         return control_plane, nodes, resolve_a_service(api) - start
+
+
+def command_launch(marram, name, minor):
+    """Seconds until the pod has its answer: from the command's start, and from CreateCluster."""
+    eks = marram.client("eks")
+    start, start_by_clock = time.monotonic(), time.time()
+    marram.marram("cluster", "create", name, "--kubernetes", minor)
+    cluster = eks.describe_cluster(name=name)["cluster"]
+    with kubernetes_client(marram, cluster) as api:
+        whole = resolve_a_service(api) - start
+    return whole, whole - (cluster["createdAt"].timestamp() - start_by_clock)
 
 
 def delete_cluster(marram, name):
