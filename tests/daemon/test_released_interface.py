@@ -43,6 +43,7 @@ def test_a_constant_is_where_it_was(name):
     [
         ("api.eks.nodegroup_config:check_release", "call cluster request custom"),
         ("cloud.eks.addon_upstream:Upstream", "repository chart_version values"),
+        ("cloud.reconciling:Loop", "reconciler"),
         ("controllers.nodegroups:Census", "wanted ready settled marked superseded faults delays"),
         ("host.container_snapshots:Use", "pid device"),
         ("host.members:Members", "database site sandboxes networks blobs"),

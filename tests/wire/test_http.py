@@ -55,6 +55,19 @@ async def test_a_client_that_stalls_is_dropped(connection, monkeypatch, sent):
     assert await reader.read() == b""
 
 
+async def test_a_connection_outlasts_its_first_deadline_and_is_dropped_when_idle(
+    connection, monkeypatch
+):
+    reader, writer, _ = await connection()
+    monkeypatch.setattr(http, "REQUEST_SECONDS", 0.05)
+    for idle_seconds in (60, 0.05):
+        monkeypatch.setattr(http, "IDLE_SECONDS", idle_seconds)
+        writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        assert (await reader.readuntil(b")")).startswith(b"HTTP/1.1 200")
+        await asyncio.sleep(0.1)
+    assert await reader.read() == b""
+
+
 async def test_closing_drops_connections_and_takes_no_more(connection):
     reader, writer, listener = await connection()
     writer.write(b"GET / HTTP/1.1\r\n\r\n")

@@ -1,6 +1,7 @@
 """A retry with the same token creates nothing, and shows what the first request made."""
 
 import hashlib
+from functools import cache
 
 import msgspec
 
@@ -10,6 +11,7 @@ from marram.wire.errors import AwsError, shown
 from marram.wire.model import OperationModel
 
 
+@cache
 def token_member(model: OperationModel) -> str | None:
     # EC2's model does not mark every ClientToken.
     members = model.input.shape.members.items()

@@ -1,6 +1,7 @@
 """Accepted means in effect: a member that an operation does not declare is refused by name."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from marram.api.idempotency import token_member
@@ -12,14 +13,21 @@ from marram.wire.scalars import child
 
 
 def refuse_unhonoured(operation: Operation, request: Shape) -> None:
-    shared = {"DryRun", token_member(operation.model), *paging_members(operation)}
-    declared = shared | operation.honours | operation.recorded
+    declared = _declared(operation)
+    if request.keys() <= declared:
+        return
     paths = _unhonoured(operation.model.input.shape, request, "", declared, operation.defaults)
     if names := ", ".join(dict.fromkeys(paths)):
         raise AwsError(
             "UnsupportedParameter",
             f"Marram does not support {names} in {operation.service}:{operation.name}.",
         )
+
+
+@cache
+def _declared(operation: Operation) -> set[str | None]:
+    shared = {"DryRun", token_member(operation.model), *paging_members(operation)}
+    return shared | operation.honours | operation.recorded
 
 
 def _unhonoured(

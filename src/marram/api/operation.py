@@ -6,6 +6,7 @@ runs, idempotency tokens, paging and the commit.
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from marram.blobs.folder import Blobs
@@ -67,7 +68,7 @@ class Replay:
     """Takes the request and that name, and shows the thing as it is now."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operation:
     service: str
     name: str
@@ -81,11 +82,11 @@ class Operation:
     pages_itself: bool
     unsigned: bool = False
 
-    @property
+    @cached_property
     def model(self) -> OperationModel:
         return service_model(self.service).operations[self.name]
 
-    @property
+    @cached_property
     def paginator(self) -> Paginator | None:
         return None if self.pages_itself else service_model(self.service).paginators.get(self.name)
 

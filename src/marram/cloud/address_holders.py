@@ -3,22 +3,20 @@
 from marram.cloud.ec2.nat_gateways import host_of_gateway
 from marram.cloud.ec2.records import (
     ElasticIpAssociation,
-    Instance,
     NatGateway,
     NetworkInterface,
     PublicAddress,
 )
 from marram.cloud.eks.endpoints import endpoint_member
-from marram.cloud.eks.records import Cluster, Member
-from marram.cloud.elb.records import LoadBalancer
+from marram.cloud.eks.records import Cluster
 from marram.cloud.transaction import Transaction
 
 
 def host_of_interface(tx: Transaction, interface: NetworkInterface) -> str | None:
-    holder = tx.by_key(interface.attached_to or "")
-    if isinstance(holder, NatGateway):
-        return host_of_gateway(tx, holder)
-    return holder.host_id if isinstance(holder, Instance | Member | LoadBalancer) else None
+    if gateway := tx.if_kind(NatGateway, interface.attached_to):
+        return host_of_gateway(tx, gateway)
+    host_id: str | None = tx.field_of(interface.attached_to or "", "host_id")
+    return host_id
 
 
 def public_holders(tx: Transaction, seen_from: str = "") -> dict[str, str]:

@@ -268,10 +268,8 @@ class Database:
             if stored_key.startswith(RECORDS):
                 self._tell(Change(key, self._view.apply(key, records.get(stored_key))))
             elif key.startswith(LEASES):
-                self._view.leases.pop(key, None)
-                if value is not None:
-                    self._view.leases[key] = value.decode()
-                self._tell(Change(key, {("key", key)}))
+                holder = None if value is None else value.decode()
+                self._tell(Change(key, self._view.set_lease(key, holder)))
 
     def _tell(self, change: Change) -> None:
         for listener in self.listeners:

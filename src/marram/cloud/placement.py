@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import get_args
 
 from marram.cloud.ec2.drivers import driver_for, driver_objection, reservation_mib
 from marram.cloud.ec2.instance_types import GpuNeed
@@ -38,8 +39,10 @@ class Demand:
 
 
 def reserved_mib(tx: Transaction, host: Host) -> float:
-    instances = tx.all(Instance, host_id=host.id, desired="running")
-    machines = sum(reservation_mib(host, each.driver, each.memory_mib) for each in instances)
+    machines = sum(
+        reservation_mib(host, d, tx.total(Instance, "memory_mib", "ledger_entries", (host.id, d)))
+        for d in get_args(DriverName)
+    )
     members = MEMBER_MEMORY_MIB * len(tx.all(Member, host_id=host.id, stopped=False))
     stopped = {id for stop in tx.all(ClusterStop) for id in stop.balancer_ids}
     balancers = {each.id for each in tx.all(LoadBalancer, host_id=host.id)} - stopped

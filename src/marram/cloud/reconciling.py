@@ -15,6 +15,8 @@ from marram.cloud.transaction import on_read
 from marram.cloud.view import Topic
 from marram.reconcile.queue import Outcome, WorkQueue
 
+Reader = tuple[WorkQueue, str]
+
 
 @dataclass(frozen=True)
 class Reconciler:
@@ -34,34 +36,55 @@ def unwatched() -> Iterator[None]:
         on_read.reset(watching)
 
 
-class Loop:
-    def __init__(self, reconciler: Reconciler) -> None:
-        self._reconciler = reconciler
-        self._prefix = reconciler.kind.key_of("") if reconciler.kind else ""
-        self.queue = WorkQueue(reconciler.name, self._pass, prefix=self._prefix)
-        self._readers: defaultdict[Topic, set[str]] = defaultdict(set)
-        self._reads: dict[str, set[Topic]] = {}
+class Loops:
+    """Wakes a queue for each reconciler. A change costs only as much as it has readers."""
+
+    def __init__(self, reconcilers: Sequence[Reconciler]) -> None:
+        self.queues: list[WorkQueue] = []
+        self._by_prefix: defaultdict[str, list[WorkQueue]] = defaultdict(list)
+        self._readers: defaultdict[Topic, dict[Reader, None]] = defaultdict(dict)
+        self._reads: defaultdict[Reader, set[Topic]] = defaultdict(set)
+        for reconciler in reconcilers:
+            self._add(reconciler)
 
     def notice(self, change: Change) -> None:
-        if change.key.startswith(self._prefix):
-            self.queue.wake(change.key.removeprefix(self._prefix))
+        kind, _, id = change.key.partition("/")
+        for queue in self._by_prefix[""]:
+            queue.wake(change.key)
+        for queue in self._by_prefix[f"{kind}/"]:
+            queue.wake(id)
         for topic in change.topics:
-            for id in self._readers.get(topic, ()):
-                self.queue.wake(id)
+            for queue, id in self._readers.get(topic, ()):
+                queue.wake(id)
 
-    async def _pass(self, id: str) -> Outcome:
-        for topic in self._reads.pop(id, ()):
-            self._readers[topic].discard(id)
+    def _add(self, reconciler: Reconciler) -> None:
+        def run_pass(id: str) -> Awaitable[Outcome]:
+            self._unsubscribe((queue, id))
+            on_read.set(partial(self._subscribe, (queue, id), prefix + id))
+            return reconciler.reconcile(id)
+
+        prefix = reconciler.kind.key_of("") if reconciler.kind else ""
+        queue = WorkQueue(reconciler.name, run_pass, prefix=prefix)
+        self.queues.append(queue)
+        self._by_prefix[prefix].append(queue)
+
+    def _subscribe(self, reader: Reader, own_key: str, topic: Topic) -> None:
+        # Its own record wakes it anyway, and this way a deleted one leaves nothing behind.
+        if topic[:2] != ("key", own_key):
+            self._reads[reader].add(topic)
+            self._readers[topic][reader] = None
+
+    def _unsubscribe(self, reader: Reader) -> None:
+        for topic in self._reads.pop(reader, ()):
+            del self._readers[topic][reader]
             if not self._readers[topic]:
                 del self._readers[topic]
-        on_read.set(partial(self._subscribe, id))
-        return await self._reconciler.reconcile(id)
 
-    def _subscribe(self, id: str, topic: Topic) -> None:
-        # Its own record wakes it anyway, and this way a deleted one leaves nothing behind.
-        if topic != ("key", self._prefix + id):
-            self._reads.setdefault(id, set()).add(topic)
-            self._readers[topic].add(id)
+
+class Loop(Loops):
+    def __init__(self, reconciler: Reconciler) -> None:
+        super().__init__([reconciler])
+        (self.queue,) = self.queues
 
 
 @asynccontextmanager
@@ -69,14 +92,13 @@ async def reconciling(
     database: Database, reconcilers: Sequence[Reconciler]
 ) -> AsyncIterator[list[WorkQueue]]:
     """Run the reconcilers, starting with a pass over every record that exists."""
-    loops = [Loop(reconciler) for reconciler in reconcilers]
-    for loop in loops:
-        database.listeners.append(loop.notice)
-        for key in database.keys():  # noqa: SIM118
-            loop.notice(Change(key, set()))
+    loops = Loops(reconcilers)
+    database.listeners.append(loops.notice)
+    for key in database.keys():  # noqa: SIM118
+        loops.notice(Change(key, set()))
     try:
-        yield [loop.queue for loop in loops]
+        yield list(loops.queues)
     finally:
-        for loop in loops:
-            database.listeners.remove(loop.notice)
-            await loop.queue.close()
+        database.listeners.remove(loops.notice)
+        for queue in loops.queues:
+            await queue.close()

@@ -52,6 +52,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def key(self) -> str:
         return f"{self.kind}/{self.id}"
 
+    @property
+    def tag_keys(self) -> tuple[str, ...]:
+        return tuple(self.tags)
+
+    @property
+    def tag_pairs(self) -> tuple[tuple[str, str], ...]:
+        return tuple(self.tags.items())
+
     def uses(self) -> Iterable[str]:
         """The keys of the records that must outlast this one."""
         return ()

@@ -4,12 +4,14 @@ A transaction is serializable although the store compares only keys: every write
 guard key for its kind, and a transaction that listed a kind compares that guard.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import msgspec
 
+from marram.cloud.memos import Memo
 from marram.cloud.record import Record
 from marram.cloud.view import Topic, View, needs, terms
 from marram.store.interface import ABSENT
@@ -19,6 +21,9 @@ GUARDS = "guards/"
 DEPENDENCY_GUARD = GUARDS + "dependencies"
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+_AGE = attrgetter("created", "id")
 
 on_read: ContextVar[Callable[[Topic], None] | None] = ContextVar("on_read", default=None)
 """Told of everything that the current task reads, so that a change can wake it."""
@@ -32,9 +37,11 @@ class Transaction:
         self.writes: dict[str, Record | None] = {}
         self.guards: set[str] = set()
         self._view = view
+        self._reads: dict[Topic, str] | None = None
 
     def get(self, kind: type[R], id: str) -> R | None:
-        return cast(R | None, self.by_key(kind.key_of(id)))
+        # In quotes, or each call would build the type.
+        return cast("R | None", self.by_key(kind.key_of(id)))
 
     def require(self, kind: type[R], id: str) -> R:
         """A record that must exist, because one in hand uses it."""
@@ -46,6 +53,18 @@ class Transaction:
     def by_key(self, key: str) -> Record | None:
         self._observe(("key", key), key)
         return self.writes[key] if key in self.writes else self._view.records.get(key)
+
+    def if_kind(self, kind: type[R], key: str | None) -> R | None:
+        """The record with this key. One of another kind is not read, and so wakes nobody."""
+        if key and key.startswith(kind.key_of("")):
+            return cast("R | None", self.by_key(key))
+        return None
+
+    def field_of(self, key: str, field: str) -> Any:
+        """None if there is no such record or field. No change to another field wakes the reader."""
+        self._view.watch(key.partition("/")[0], field)
+        self._observe(("key", key, field), key)
+        return getattr(self.writes.get(key, self._view.records.get(key)), field, None)
 
     def holder_of(self, lease: str) -> str | None:
         self._observe(("key", lease), lease)
@@ -59,31 +78,55 @@ class Transaction:
 
         A tuple matches each of its items. The cost is that of the rarest value.
         """
-        topics: list[Topic] = []
-        for field, value in fields.items():
-            self._view.index(kind.kind, field)
-            topics.append(("field", kind.kind, field, value))
-        rarest = min(topics or [("kind", kind.kind)], key=lambda t: len(self._view.under(t)))
+        topics = [self._indexed(kind, field, value) for field, value in fields.items()]
+        rarest, found = self._view.under_each(topics or [("kind", kind.kind)])
         self._observe(rarest, GUARDS + kind.kind)
-        return _oldest_first(
-            record
-            for record in self._candidates(rarest)
-            if isinstance(record, kind)
-            and all(value in terms(record, field) for field, value in fields.items())
-        )
+        if self.writes:
+            found = self._with_writes(found, lambda record: _fits(record, kind, fields))
+        return oldest_first(cast("list[R]", found))
 
     def count_stored(self, kind: type[Record], field: str, value: Hashable) -> int:
         """How many records have this value, at no cost. It does not see this one's own writes."""
-        self._view.index(kind.kind, field)
-        topic = ("field", kind.kind, field, value)
+        topic = self._indexed(kind, field, value)
         self._observe(topic, GUARDS + kind.kind)
         return len(self._view.under(topic))
+
+    def total(self, kind: type[Record], summed: str, field: str, value: Hashable) -> int:
+        """The sum of `summed` over the records that have this value, however many there are."""
+        topic = self._indexed(kind, field, value)
+        self._observe(topic, GUARDS + kind.kind)
+
+        def part(record: Record | None) -> int:
+            return getattr(record, summed) if _fits(record, kind, {field: value}) else 0
+
+        stored = self._view.records
+        written = (part(record) - part(stored.get(key)) for key, record in self.writes.items())
+        return self._view.total(topic, summed) + sum(written)
+
+    def derived(self, derive: Callable[["Transaction", R], T], record: R) -> T:
+        """`derive(tx, record)`, which is worked out again only after a change to what it read.
+
+        It must depend on nothing but records, and nobody may change its result.
+        """
+        key = record.key
+        if self.writes or self._view.records.get(key) is not record:
+            return derive(self, record)
+        if (memo := self._view.memos.get((derive, key))) is None:
+            tx = Transaction(self._view)
+            reads: dict[Topic, str] = {("key", key): key}
+            tx._reads = reads
+            memo = Memo(derive(tx, record), reads)
+            self._view.memos.keep((derive, key), memo)
+        for topic, compared_key in memo.reads.items():
+            self._observe(topic, compared_key)
+        return cast(T, memo.value)
 
     def dependants(self, record: Record) -> list[Record]:
         """The records that use `record` or are owned by it."""
         topic = ("needs", record.key)
         self._observe(topic, DEPENDENCY_GUARD)
-        return _oldest_first(r for r in self._candidates(topic) if record.key in needs(r))
+        found = self._with_writes(self._view.under(topic), lambda r: record.key in needs(r))
+        return oldest_first(found)
 
     def put(self, record: R) -> R:
         old = self.by_key(record.key)
@@ -105,18 +148,29 @@ class Transaction:
             self.writes[record.key] = None
             self.guards.add(GUARDS + record.kind)
 
-    def _candidates(self, topic: Topic) -> Iterable[Record]:
-        stored = self._view.under(topic)
-        if not self.writes:
-            return stored
+    def _indexed(self, kind: type[Record], field: str, value: Hashable) -> Topic:
+        self._view.index(kind.kind, field)
+        return "field", kind.kind, field, value
+
+    def _with_writes(
+        self, stored: Iterable[Record], fits: Callable[[Record], bool]
+    ) -> list[Record]:
         unchanged = (record for record in stored if record.key not in self.writes)
-        return [*unchanged, *filter(None, self.writes.values())]
+        return [*unchanged, *filter(fits, filter(None, self.writes.values()))]
 
     def _observe(self, topic: Topic, compared_key: str) -> None:
         self.expected[compared_key] = self._view.revisions.get(compared_key, ABSENT)
+        if self._reads is not None:
+            self._reads[topic] = compared_key
         if notify := on_read.get():
             notify(topic)
 
 
-def _oldest_first(records: Iterable[R]) -> list[R]:
-    return sorted(records, key=lambda record: (record.created, record.id))
+def oldest_first(records: Iterable[R]) -> list[R]:
+    return sorted(records, key=_AGE)
+
+
+def _fits(record: Record | None, kind: type[Record], fields: Mapping[str, Hashable]) -> bool:
+    return isinstance(record, kind) and all(
+        value in terms(record, field) for field, value in fields.items()
+    )

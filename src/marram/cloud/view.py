@@ -1,12 +1,15 @@
 """Every record, in memory, with indexes that are built on first use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
+from marram.cloud.memos import Memos
 from marram.cloud.record import Record
 
 Topic = tuple[Hashable, ...]
-"""Something that can be read, and so watched: a key, a kind, an index entry, a key's dependants."""
+"""Something that can be read, and so watched: a key, one of its fields or its dependants, a kind,
+an index entry.
+"""
 
 
 def terms(record: Record, field: str) -> Collection[Hashable]:
@@ -25,17 +28,42 @@ class View:
         self.revisions: dict[str, int] = {}
         self.leases: dict[str, str] = {}
         """Their holders."""
+        self.memos = Memos()
         self._fields: defaultdict[str, set[str]] = defaultdict(set)
+        self._watched: defaultdict[str, set[str]] = defaultdict(set)
         self._topics: dict[Topic, dict[str, Record]] = {}
+        self._totals: defaultdict[Topic, dict[str, int]] = defaultdict(dict)
 
     def under(self, topic: Topic) -> Collection[Record]:
         return self._topics.get(topic, {}).values()
+
+    def under_each(self, topics: Sequence[Topic]) -> tuple[Topic, list[Record]]:
+        """The rarest of the topics, and the records that are under all of them."""
+        groups = [self._topics.get(topic, {}) for topic in topics]
+        sizes = list(map(len, groups))
+        rarest = sizes.index(min(sizes))
+        found = groups.pop(rarest)
+        keys: Iterable[str] = found
+        for group in groups if found else ():
+            keys = filter(group.__contains__, keys)
+        return topics[rarest], list(map(found.__getitem__, keys))
 
     def index(self, kind: str, field: str) -> None:
         if field not in self._fields[kind]:
             for record in self.under(("kind", kind)):
                 self._file(record, (("field", kind, field, term) for term in terms(record, field)))
             self._fields[kind].add(field)
+
+    def watch(self, kind: str, field: str) -> None:
+        """From now on, a change to that field of a record is a topic of its own."""
+        self._watched[kind].add(field)
+
+    def total(self, topic: Topic, field: str) -> int:
+        """The sum of a field over a topic, which is kept up to date once it has been asked for."""
+        totals = self._totals[topic]
+        if field not in totals:
+            totals[field] = sum(getattr(record, field) for record in self.under(topic))
+        return totals[field]
 
     def apply(self, key: str, record: Record | None) -> set[Topic]:
         """Replace or remove a record, and return the topics whose readers should look again."""
@@ -46,19 +74,43 @@ class View:
             del self._topics[topic][key]
             if not self._topics[topic]:
                 del self._topics[topic]
+        if old:
+            self._add_to_totals(old, before, -1)
         if record:
             self.records[key] = record
             self._file(record, after)
-        return before | after | {("key", key)}
+            self._add_to_totals(record, after, 1)
+        changed = before | after | {("key", key)}
+        for field in self._watched[key.partition("/")[0]]:
+            if getattr(old, field, None) != getattr(record, field, None):
+                changed.add(("key", key, field))
+        self.memos.spoil(changed)
+        return changed
+
+    def set_lease(self, key: str, holder: str | None) -> set[Topic]:
+        """As `apply`, for a lease."""
+        self.leases.pop(key, None)
+        if holder is not None:
+            self.leases[key] = holder
+        changed: set[Topic] = {("key", key)}
+        self.memos.spoil(changed)
+        return changed
 
     def _file(self, record: Record, topics: Iterable[Topic]) -> None:
+        key = record.key
         for topic in topics:
-            self._topics.setdefault(topic, {})[record.key] = record
+            self._topics.setdefault(topic, {})[key] = record
+
+    def _add_to_totals(self, record: Record, topics: set[Topic], sign: int) -> None:
+        for topic in self._totals.keys() & topics:
+            for field in (totals := self._totals[topic]):
+                totals[field] += sign * getattr(record, field)
 
     def _topics_of(self, record: Record) -> set[Topic]:
         kind = record.kind
-        return {
-            ("kind", kind),
-            *(("needs", key) for key in needs(record)),
-            *(("field", kind, f, term) for f in self._fields[kind] for term in terms(record, f)),
-        }
+        topics: set[Topic] = {("needs", key) for key in needs(record)}
+        topics.add(("kind", kind))
+        for field in self._fields[kind]:
+            for term in terms(record, field):
+                topics.add(("field", kind, field, term))
+        return topics

@@ -57,9 +57,13 @@ def tokenize(pattern: str) -> list[Token]:
     return [_WILDCARDS.get(character, character) for character in pattern]
 
 
+def is_literal(pattern: str) -> bool:
+    return "*" not in pattern and "?" not in pattern
+
+
 def matches(pattern: str, text: str) -> bool:
     """Whether the whole text matches. Case counts."""
-    if "*" not in pattern and "?" not in pattern:
+    if is_literal(pattern):
         return pattern == text
     if len(pattern) - pattern.count("*") > len(text):
         return False
@@ -68,7 +72,10 @@ def matches(pattern: str, text: str) -> bool:
 
 def any_of(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Tells whether a text matches one of the patterns. For trying many texts."""
-    return cache(_Pattern(*map(tokenize, patterns)).matches)
+    distinct = set(patterns)
+    if all(map(is_literal, distinct)):
+        return distinct.__contains__
+    return cache(_Pattern(*map(tokenize, distinct)).matches)
 
 
 def tokens_match(tokens: Sequence[Token], text: str) -> bool:

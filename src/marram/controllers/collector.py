@@ -21,10 +21,8 @@ def _collect(tx: Transaction, key: str) -> Outcome:
     if record is None:
         return SETTLED
     if not record.deleting:
-        if record.owner is None:
-            return SETTLED
-        owner = tx.by_key(record.owner)
-        if owner is not None and not owner.deleting:
+        # None, if the owner is gone.
+        if record.owner is None or tx.field_of(record.owner, "deleting") is False:
             return SETTLED
         record = tx.update(record, deleting=True)
     if isinstance(record, Cluster) and not tx.dependants(record):

@@ -10,7 +10,6 @@ from marram.cloud.ec2.network_acls import acl_of
 from marram.cloud.ec2.public_addresses import public_address_of
 from marram.cloud.ec2.records import (
     AclEntry,
-    Instance,
     InternetGateway,
     NatGateway,
     NetworkInterface,
@@ -293,9 +292,9 @@ def port_link(interface_id: str) -> str:
 def port_of(tx: Transaction, interface: NetworkInterface, host_id: str = "") -> Port:
     """As the router on that host sees it."""
     subnet = tx.require(Subnet, interface.subnet_id)
-    holder = tx.by_key(interface.attached_to or "")
-    carries_clients = isinstance(holder, LoadBalancer) and holder.type == "network"
-    holder_id = holder.id if holder else ""
+    balancer = tx.if_kind(LoadBalancer, interface.attached_to)
+    carries_clients = balancer is not None and balancer.type == "network"
+    holder_id = tx.field_of(interface.attached_to or "", "id") or ""
     return Port(
         link=port_link(interface.id),
         subnet_id=subnet.id,
@@ -311,8 +310,8 @@ def port_of(tx: Transaction, interface: NetworkInterface, host_id: str = "") -> 
         group_ids=interface.group_ids,
         checks_source=interface.source_dest_check and not carries_clients,
         carries_clients=carries_clients,
-        moves=isinstance(holder, LoadBalancer),
-        namespace_id=balancer_name(holder_id) if isinstance(holder, LoadBalancer) else holder_id,
+        moves=balancer is not None,
+        namespace_id=balancer_name(holder_id) if balancer else holder_id,
     )
 
 
@@ -324,8 +323,8 @@ def _routes(tx: Transaction, subnet: Subnet) -> tuple[Route, ...]:
 def _names(tx: Transaction, vpc: Vpc, interfaces: list[NetworkInterface]) -> dict[str, str]:
     names = public_names(tx) | dict.fromkeys(registry_names(tx), AWS_ADDRESS)
     for interface in interfaces:
-        if isinstance(instance := tx.by_key(interface.attached_to or ""), Instance):
-            names[instance.hostname] = interface.address
+        if hostname := tx.field_of(interface.attached_to or "", "hostname"):
+            names[hostname] = interface.address
     for cluster in tx.all(Cluster, vpc_id=vpc.id):
         if cluster.private_access and (own := tx.get(NetworkInterface, cluster.interface_id)):
             names[cluster.endpoint_name] = own.address

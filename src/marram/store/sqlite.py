@@ -3,10 +3,11 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,9 +32,12 @@ from marram.store.interface import MAX_TRANSACTION_KEYS as MAX_TRANSACTION_KEYS
 from marram.store.interface import MAX_VALUE_BYTES as MAX_VALUE_BYTES
 from marram.store.interface import TooLarge as TooLarge
 
+KEYS_A_STATEMENT = 48
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 T = TypeVar("T")
+Row = tuple[str, bytes | None, int]
+"""A key, its value or None to delete it, and its revision."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +128,8 @@ class SqliteStore:
         def write() -> None:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
-                self._put(commit)
-                self._db.execute("UPDATE head SET revision = ?", (commit.revision,))
+                rows = [(key, value, commit.revision) for key, value in commit.writes.items()]
+                self._put(rows, commit.revision)
 
         await self._run(write)
 
@@ -171,34 +175,47 @@ class SqliteStore:
             self._advanced = asyncio.Event()
 
     def _write(self, batch: Sequence[Proposal]) -> Sequence[Commit | StoreError]:
+        """In few statements, since each hands the interpreter to the loop and waits for it."""
         results: list[Commit | StoreError] = []
+        rows: dict[str, Row] = {}
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             revision = _head(self._db)
+            revisions = self._revisions([*{key for each in batch for key in each.expect}])
             for proposal in batch:
-                if moved := self._first_moved(proposal.expect):
+                if moved := _first_moved(proposal.expect, revisions):
                     results.append(Conflict(f"{moved} has changed."))
                     continue
                 revision += 1
-                results.append(commit := Commit(revision, proposal.writes))
-                self._put(commit)
-            self._db.execute("UPDATE head SET revision = ?", (revision,))
+                results.append(Commit(revision, proposal.writes))
+                for key, value in proposal.writes.items():
+                    rows[key] = key, value, revision
+                    revisions[key] = ABSENT if value is None else revision
+            self._put(rows.values(), revision)
         return results
 
-    def _put(self, commit: Commit) -> None:
-        for key, value in commit.writes.items():
-            if value is None:
-                self._db.execute("DELETE FROM entries WHERE key = ?", (key,))
-            else:
-                row = (key, value, commit.revision)
-                self._db.execute("REPLACE INTO entries VALUES (?, ?, ?)", row)
+    def _revisions(self, keys: Sequence[str]) -> dict[str, int]:
+        found: list[int | None] = []
+        for some in _in_statements(keys):
+            columns = ", ".join(["(SELECT revision FROM entries WHERE key = ?)"] * len(some))
+            found += self._db.execute(f"SELECT {columns}", some).fetchone()
+        return {key: revision or ABSENT for key, revision in zip(keys, found, strict=True)}
 
-    def _first_moved(self, expect: Mapping[str, int]) -> str | None:
-        for key, revision in expect.items():
-            row = self._db.execute("SELECT revision FROM entries WHERE key = ?", (key,)).fetchone()
-            if (row[0] if row else ABSENT) != revision:
-                return key
-        return None
+    def _put(self, rows: Collection[Row], head: int) -> None:
+        for some in _in_statements([row for row in rows if row[1] is not None]):
+            places = ", ".join(["(?, ?, ?)"] * len(some))
+            self._db.execute(f"REPLACE INTO entries VALUES {places}", [*chain(*some)])
+        if gone := [(key,) for key, value, _ in rows if value is None]:
+            self._db.executemany("DELETE FROM entries WHERE key = ?", gone)
+        self._db.execute("UPDATE head SET revision = ?", (head,))
+
+
+def _in_statements(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[at : at + KEYS_A_STATEMENT] for at in range(0, len(items), KEYS_A_STATEMENT)]
+
+
+def _first_moved(expect: Mapping[str, int], revisions: Mapping[str, int]) -> str | None:
+    return next((key for key in expect if revisions[key] != expect[key]), None)
 
 
 def create_store(path: Path) -> None:

@@ -1,17 +1,25 @@
 """The condition keys that every request has."""
 
+from datetime import UTC, datetime
+from functools import lru_cache
+
 from marram.cloud.record import now
 from marram.web.http import Request
 
 
 def global_context(request: Request, region: str) -> dict[str, list[str]]:
-    time = now()
+    epoch = int(now().timestamp())
     context = {
         "aws:SourceIp": request.client,
-        "aws:CurrentTime": time.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        "aws:EpochTime": str(int(time.timestamp())),
+        "aws:CurrentTime": _written(epoch),
+        "aws:EpochTime": str(epoch),
         "aws:SecureTransport": "true" if request.secure else "false",
         "aws:RequestedRegion": region,
         "aws:UserAgent": request.headers.get("user-agent"),
     }
     return {key: [value] for key, value in context.items() if value}
+
+
+@lru_cache(maxsize=1)
+def _written(epoch: int) -> str:
+    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -4,11 +4,13 @@ import asyncio
 import base64
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from email.utils import formatdate
-from functools import partial
+from functools import lru_cache, partial
+from math import inf
 from typing import Any, BinaryIO
 
 import structlog
@@ -143,6 +145,7 @@ class _Connection(HttpToolsProtocol):
     """Adds the limits that uvicorn lacks: on a request's head, and on the time that it takes."""
 
     _timer: asyncio.TimerHandle | None = None
+    _deadline = _timer_at = inf
     _head_bytes = 0
     _untimed = False
     _lost = False
@@ -154,7 +157,8 @@ class _Connection(HttpToolsProtocol):
         self._drop_in(REQUEST_SECONDS)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._drop_in(None)
+        self._deadline = inf
+        self._set_timer()
         self._lost = True
         self.app_state.pop("connection", None)
         super().connection_lost(exc)
@@ -201,37 +205,57 @@ class _Connection(HttpToolsProtocol):
         return result
 
     def _drop_in(self, seconds: float | None) -> None:
+        """A deadline that moves on leaves the timer alone, since most requests move it twice."""
         if self._untimed:
             return
+        self._deadline = self.loop.time() + (seconds or inf)
+        if self._deadline < self._timer_at:
+            self._set_timer()
+
+    def _set_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self.loop.call_later(seconds, self.transport.abort) if seconds else None
+        self._timer_at = at = self._deadline
+        self._timer = self.loop.call_at(at, self._look) if at < inf else None
+
+    def _look(self) -> None:
+        if self._deadline <= self.loop.time():
+            self.transport.abort()
+        else:
+            self._set_timer()
 
 
 async def _exchange(
     handler: Handler, max_body: BodyLimit, too_large: Refusal, scope: Any, receive: Any, send: Any
 ) -> None:
-    head, connection = _request(scope), scope["state"]["connection"]
-    with suppress(BrokenOff), ExitStack() as stack:
-        if (limit := max_body(head)) is None:
-            stack.enter_context(connection.untimed())
-            response = await handler(replace(head, stream=_stream(connection, receive)))
+    request, connection = _request(scope), scope["state"]["connection"]
+    try:
+        if (limit := max_body(head := request(b""))) is None:
+            with connection.untimed():
+                response = await handler(replace(head, stream=_stream(connection, receive)))
         elif len(body := await _buffered(receive, limit)) > limit:
-            cause = f"A request's body may have at most {limit} bytes."
-            response = too_large(replace(head, body=body), cause)
+            response = too_large(request(body), f"A request's body may have at most {limit} bytes.")
         else:
-            response = await handler(replace(head, body=body))
-        if response.relay:
-            stack.enter_context(connection.untimed())
-            await connection.step(send(_start(response, response.relay.length)))
-            await _send_relay(connection, send, response.relay)
-        elif response.excerpt is None:
-            await connection.step(send(_start(response, len(response.body))))
+            response = await handler(request(body) if body else head)
+        if response.relay or response.excerpt:
+            await _send_stream(connection, send, response)
         else:
-            stack.enter_context(response.excerpt.file)
-            stack.enter_context(connection.untimed())
-            await connection.step(send(_start(response, response.excerpt.length)))
-            await _send_excerpt(connection, send, response.excerpt)
+            # A client that reads nothing is dropped as an idle one is.
+            await send(_start(response, len(response.body)))
+            await send({"type": "http.response.body", "body": response.body})
+    except BrokenOff:
+        pass
+
+
+async def _send_stream(connection: _Connection, send: Any, response: Response) -> None:
+    with connection.untimed(), ExitStack() as stack:
+        if relay := response.relay:
+            await connection.step(send(_start(response, relay.length)))
+            await _send_relay(connection, send, relay)
+        elif excerpt := response.excerpt:
+            stack.enter_context(excerpt.file)
+            await connection.step(send(_start(response, excerpt.length)))
+            await _send_excerpt(connection, send, excerpt)
         await connection.step(send({"type": "http.response.body", "body": response.body}))
 
 
@@ -282,7 +306,7 @@ async def _send_relay(connection: _Connection, send: Any, relay: Relay) -> None:
 
 def _start(response: Response, length: int) -> dict[str, Any]:
     headers = {
-        "date": formatdate(usegmt=True),
+        "date": _date(int(time.time())),
         "content-type": response.content_type,
         "content-length": str(length),
         **response.headers,
@@ -291,18 +315,24 @@ def _start(response: Response, length: int) -> dict[str, Any]:
     return {"type": "http.response.start", "status": response.status, "headers": encoded}
 
 
-def _request(scope: Any) -> Request:
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
+
+
+def _request(scope: Any) -> Callable[[bytes], Request]:
+    """It needs only a body."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode(), raw_value.decode(errors="replace")
         headers[name] = f"{headers[name]},{value}" if name in headers else value
-    return Request(
+    return partial(
+        Request,
         scope["method"],
         scope["raw_path"].decode(),
         scope["query_string"].decode(errors="replace"),
         headers,
-        b"",
-        scope["client"][0] if scope["client"] else "",
-        scope["state"]["socket"],
-        scope["scheme"] == "https",
+        client=scope["client"][0] if scope["client"] else "",
+        socket=scope["state"]["socket"],
+        secure=scope["scheme"] == "https",
     )

@@ -31,12 +31,15 @@ JSON_TYPES: dict[str, tuple[type, ...]] = {
     "double": (int, float),
     "timestamp": (int, float, str),
 }
+AS_THEY_ARE = JSON_TYPES.keys() - {"structure", "map", "list", "timestamp", "blob"}
 
 
 def read_json(shape: Shape, body: bytes) -> dict[str, Any]:
     """The members of `shape` that travel in the body."""
+    if not body:
+        return {}
     try:
-        document = msgspec.json.decode(body or b"{}", type=dict[str, Any])
+        document = msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         message = f"The body is not a JSON object in UTF-8: {error}."
         raise AwsError("SerializationException", message) from None
@@ -93,12 +96,14 @@ class _Reader:
 def _plain(shape: Shape, value: Any) -> Any:
     match shape.type:
         case "structure":
-            members = ((name, shape.members[name], item) for name, item in value.items())
-            return {
-                member.location_name or name: _plain(member.shape, item)
-                for name, member, item in members
-                if item is not None
-            }
+            members, plain = shape.members, {}
+            for name, item in value.items():
+                if item is not None:
+                    inner = (member := members[name]).shape
+                    plain[member.location_name or name] = (
+                        item if inner.type in AS_THEY_ARE else _plain(inner, item)
+                    )
+            return plain
         case "list":
             return [_plain(shape.item.shape, item) for item in value]
         case "map":

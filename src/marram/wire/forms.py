@@ -1,8 +1,9 @@
 """Reads the flattened parameters of the query and ec2 protocols, such as `Filter.1.Value.2`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from marram.wire.errors import AwsError, shown
@@ -17,6 +18,8 @@ from marram.wire.scalars import (
 )
 from marram.wire.sigv4 import MAX_PARAMETERS
 
+INDEX = re.compile(r"[1-9][0-9]{0,8}")
+
 
 @dataclass(slots=True)
 class _Node:
@@ -24,8 +27,8 @@ class _Node:
     text: str | None = None
     children: dict[str, "_Node"] = field(default_factory=dict)
 
-    def only(self, names: Iterable[str]) -> None:
-        if unknown := self.children.keys() - names:
+    def only(self, names: Container[str]) -> None:
+        if unknown := [step for step in self.children if step not in names]:
             raise unknown_parameter(child(self.path, min(unknown)))
 
 
@@ -65,7 +68,7 @@ def _read(shape: Shape, node: _Node, ec2: bool) -> Any:
 
 
 def _read_structure(shape: Shape, node: _Node, ec2: bool) -> dict[str, Any]:
-    names = {_wire_name(name, member, ec2): name for name, member in shape.members.items()}
+    names = _names(shape, ec2)
     node.only(names)
     return {
         names[step]: _read(shape.members[names[step]].shape, part, ec2)
@@ -74,13 +77,15 @@ def _read_structure(shape: Shape, node: _Node, ec2: bool) -> dict[str, Any]:
 
 
 def _read_entry(shape: Shape, entry: _Node) -> tuple[str, Any]:
-    assert shape.key
-    parts = _read_structure(
-        Shape("structure", {"key": shape.key, "value": shape.item}), entry, False
-    )
+    parts = _read_structure(shape.entry, entry, False)
     if len(parts) < 2:
         raise AwsError("MissingParameter", f"{entry.path} needs both a key and a value.")
     return parts["key"], parts["value"]
+
+
+@lru_cache(maxsize=1024)
+def _names(shape: Shape, ec2: bool) -> dict[str, str]:
+    return {_wire_name(name, member, ec2): name for name, member in shape.members.items()}
 
 
 def _wire_name(name: str, member: Member, ec2: bool) -> str:
@@ -98,7 +103,7 @@ def _inside(node: _Node, wrapper: str) -> _Node:
 
 def _numbered(node: _Node) -> Iterator[_Node]:
     for step, item in node.children.items():
-        if not re.fullmatch(r"[1-9][0-9]{0,8}", step) or int(step) > MAX_PARAMETERS:
+        if not INDEX.fullmatch(step) or int(step) > MAX_PARAMETERS:
             message = f"The index in {shown(item.path)} is not from 1 to {MAX_PARAMETERS}."
             raise AwsError("ValidationError", message)
     return (node.children[step] for step in sorted(node.children, key=int))

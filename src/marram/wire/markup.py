@@ -11,6 +11,12 @@ ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 SPECIAL = re.compile(r"[&<>\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+class Settled(dict[str, Any]):
+    """A structure that nobody will change, and so is written only once."""
+
+    written: tuple[Shape, str] | None = None
+
+
 def document(root: str, content: str, namespace: str = "") -> bytes:
     xmlns = f' xmlns="{namespace}"' if namespace else ""
     return f'<?xml version="1.0" encoding="UTF-8"?>\n<{root}{xmlns}>{content}</{root}>'.encode()
@@ -22,27 +28,37 @@ def element(name: str, content: str) -> str:
 
 def escaped(text: str) -> str:
     """XML has no way to write most control characters, so they become U+FFFD."""
-    return SPECIAL.sub(lambda found: ESCAPES.get(found[0], "\ufffd"), text)
+    return SPECIAL.sub(_escape, text)
+
+
+def _escape(found: re.Match[str]) -> str:
+    return ESCAPES.get(found[0], "\ufffd")
 
 
 def write_xml(shape: Shape, value: Any) -> str:
     match shape.type:
+        case "structure" if type(value) is Settled:
+            if value.written is None or value.written[0] is not shape:
+                value.written = shape, _structure(shape, value)
+            return value.written[1]
         case "structure":
-            members = ((name, shape.members[name], item) for name, item in value.items())
-            return "".join(
-                element(member.location_name or name, write_xml(member.shape, item))
-                for name, member, item in members
-                if item is not None
-            )
+            return _structure(shape, value)
         case "list":
-            name = shape.item.location_name or "member"
-            return "".join(element(name, write_xml(shape.item.shape, item)) for item in value)
+            name, inner = shape.item.location_name or "member", shape.item.shape
+            return "".join([f"<{name}>{write_xml(inner, item)}</{name}>" for item in value])
         case "map":
-            assert shape.key
-            entry = Shape("structure", {"key": shape.key, "value": shape.item})
-            return "".join(
-                element("entry", write_xml(entry, {"key": key, "value": item}))
-                for key, item in value.items()
-            )
+            entries = (_structure(shape.entry, {"key": k, "value": v}) for k, v in value.items())
+            return "".join(element("entry", entry) for entry in entries)
         case _:
             return escaped(write_scalar(shape, value))
+
+
+def _structure(shape: Shape, value: dict[str, Any]) -> str:
+    members, parts = shape.members, []
+    for name, item in value.items():
+        if item is not None:
+            member = members[name]
+            tag, inner = member.location_name or name, member.shape
+            text = escaped(str(item)) if inner.type == "string" else write_xml(inner, item)
+            parts.append(f"<{tag}>{text}</{tag}>")
+    return "".join(parts)

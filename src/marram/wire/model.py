@@ -41,6 +41,12 @@ class Shape(msgspec.Struct, frozen=True, eq=False, rename="camel"):
         assert item
         return item
 
+    @property
+    def entry(self) -> "Shape":
+        """A map's key and value, as the structure that forms and XML make of them."""
+        assert self.key
+        return Shape("structure", {"key": self.key, "value": self.item})
+
 
 EMPTY = Shape("structure")
 

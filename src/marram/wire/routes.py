@@ -9,11 +9,13 @@ from marram.wire.errors import AwsError, shown
 from marram.wire.model import OperationModel, ServiceModel
 from marram.wire.scalars import read_scalar, unknown_parameter
 
+Route = tuple[re.Pattern[str], OperationModel]
+
 
 def route(model: ServiceModel, method: str, path: str) -> tuple[OperationModel, dict[str, str]]:
     """The operation, and the labels in its path."""
-    for pattern, operation in _routes(model):
-        if operation.http.method == method and (found := pattern.fullmatch(path)):
+    for pattern, operation in _routes(model).get((method, path.count("/")), ()):
+        if found := pattern.fullmatch(path):
             try:
                 labels = found.groupdict().items()
                 return operation, {name: unquote(text, errors="strict") for name, text in labels}
@@ -43,10 +45,12 @@ def read_url(
 
 
 @cache
-def _routes(model: ServiceModel) -> list[tuple[re.Pattern[str], OperationModel]]:
+def _routes(model: ServiceModel) -> dict[tuple[str, int], list[Route]]:
+    """By their method and their number of slashes."""
+    routes: dict[tuple[str, int], list[Route]] = {}
     # A fixed segment wins over a label in its place.
-    operations = sorted(model.operations.values(), key=lambda o: o.http.request_uri.count("{"))
-    return [
-        (re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", operation.http.request_uri)), operation)
-        for operation in operations
-    ]
+    for operation in sorted(model.operations.values(), key=lambda o: o.http.request_uri.count("{")):
+        method, uri = operation.http.method, operation.http.request_uri
+        pattern = re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", uri))
+        routes.setdefault((method, uri.count("/")), []).append((pattern, operation))
+    return routes

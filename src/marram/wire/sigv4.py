@@ -11,7 +11,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from urllib.parse import parse_qsl, quote, urlsplit
+from functools import lru_cache
+from urllib.parse import quote, unquote, urlsplit
 
 from marram.wire.errors import AwsError, shown
 
@@ -150,7 +151,7 @@ def verify(
     lifetime: timedelta | None = None,
 ) -> None:
     """Raise unless `secret` made the signature and it is current. `lifetime` overrides its own."""
-    stamp = signature.signed_at.strftime(TIME_FORMAT)
+    stamp = _stamp(signature.signed_at)
     scope = _scope(stamp, signature.region, signature.service)
     expected = _sign(request, signature.signed_headers, stamp, scope, secret)
     if not hmac.compare_digest(expected.encode(), signature.digest.encode()):
@@ -177,16 +178,17 @@ def host_of(url: str) -> str:
 
 def form_pairs(text: str | bytes) -> list[tuple[str, str]]:
     """The names and values in a query string or a form."""
+    if not text:
+        return []
     try:
-        text = text if isinstance(text, str) else text.decode()
-        return parse_qsl(
-            text, keep_blank_values=True, errors="strict", max_num_fields=MAX_PARAMETERS
-        )
+        fields = (text if isinstance(text, str) else text.decode()).split("&", MAX_PARAMETERS)
+        if len(fields) > MAX_PARAMETERS:
+            message = f"A request may have at most {MAX_PARAMETERS} parameters."
+            raise AwsError("ValidationError", message)
+        pairs = [field.replace("+", " ").partition("=") for field in fields if field]
+        return [(unquote(n, errors="strict"), unquote(v, errors="strict")) for n, _, v in pairs]
     except UnicodeDecodeError:
         raise AwsError("MalformedQueryString", "A parameter is not valid UTF-8.") from None
-    except ValueError:
-        message = f"A request may have at most {MAX_PARAMETERS} parameters."
-        raise AwsError("ValidationError", message) from None
 
 
 def _claims(request: HttpRequest) -> dict[str, str]:
@@ -205,6 +207,12 @@ def _claims(request: HttpRequest) -> dict[str, str]:
     return claims
 
 
+@lru_cache(maxsize=256)
+def _stamp(time: datetime) -> str:
+    return time.strftime(TIME_FORMAT)
+
+
+@lru_cache(maxsize=256)
 def _signing_time(stamp: str) -> datetime:
     try:
         return datetime.strptime(stamp, TIME_FORMAT).replace(tzinfo=UTC)
@@ -237,10 +245,18 @@ def _sign(request: HttpRequest, names: Sequence[str], stamp: str, scope: str, se
         _s3_payload(request) if is_s3 else hashlib.sha256(request.body).hexdigest(),
     ]
     hashed = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
+    signer = _signer(secret, scope).copy()
+    signer.update(f"{ALGORITHM}\n{stamp}\n{scope}\n{hashed}".encode())
+    return signer.hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _signer(secret: str, scope: str) -> hmac.HMAC:
+    """Found by the secret itself, so it is of no use to one that was revoked."""
     key = f"AWS4{secret}".encode()
-    for step in [*scope.split("/"), f"{ALGORITHM}\n{stamp}\n{scope}\n{hashed}"]:
+    for step in scope.split("/"):
         key = hmac.digest(key, step.encode(), "sha256")
-    return key.hex()
+    return hmac.new(key, digestmod="sha256")
 
 
 def _s3_payload(request: HttpRequest) -> str:

@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 
 from marram.api.ec2 import interface_shapes
-from marram.api.ec2.filters import Filters, Reader, always, member, reader_named
+from marram.api.ec2.filters import (
+    Filters,
+    Indexed,
+    Reader,
+    always,
+    indexed_fields,
+    member,
+    reader_named,
+)
 from marram.api.ec2.tagging import tag_list
 from marram.api.ec2.volume_shapes import block_device_mappings
 from marram.api.operation import Shape
@@ -14,6 +22,7 @@ from marram.cloud.ec2.zones import zone_id
 from marram.cloud.iam.records import InstanceProfile
 from marram.cloud.transaction import Transaction
 from marram.images.releases import ARCHITECTURE
+from marram.wire.markup import Settled
 
 STATE_CODES: dict[State, int] = {
     "pending": 0,
@@ -27,7 +36,11 @@ STATE_CODES: dict[State, int] = {
 
 def _of_interface(name: str) -> Reader[Instance]:
     read = reader_named(name, interface_shapes.FILTERS)
-    return lambda tx, instance: [read(tx, eni) for eni in _interfaces(tx, instance)]
+    return Indexed[Instance](
+        lambda tx, instance: [read(tx, eni) for eni in _interfaces(tx, instance)],
+        indexed_fields(NetworkInterface, interface_shapes.FILTERS[name]),
+        through=NetworkInterface,
+    )
 
 
 def _of_devices(*path: str) -> Reader[Instance]:
@@ -59,15 +72,10 @@ FILTERS: Filters[Instance] = {
     "ip-address": _of_interface("association.public-ip"),
     "instance.group-id": _of_interface("group-id"),
     "instance.group-name": _of_interface("group-name"),
+    "private-dns-name": Indexed(_of_interface("private-dns-name"), ("hostname",)),
     **{
         name: _of_interface(name)
-        for name in (
-            "vpc-id",
-            "subnet-id",
-            "private-ip-address",
-            "private-dns-name",
-            "source-dest-check",
-        )
+        for name in ("vpc-id", "subnet-id", "private-ip-address", "source-dest-check")
     },
     **{f"network-interface.{name}": _of_interface(name) for name in interface_shapes.FILTERS},
 }
@@ -76,11 +84,14 @@ FILTERS: Filters[Instance] = {
 def reservation_shapes(tx: Transaction, instances: Iterable[Instance]) -> list[Shape]:
     reservations: dict[str, Shape] = {}
     for instance in instances:
-        id = instance.reservation_id
-        empty: Shape = {"ReservationId": id, "OwnerId": instance.account, "Groups": []}
-        reservations.setdefault(id, empty | {"Instances": []})["Instances"].append(
-            _shape(tx, instance)
-        )
+        if (id := instance.reservation_id) not in reservations:
+            reservations[id] = {
+                "ReservationId": id,
+                "OwnerId": instance.account,
+                "Groups": [],
+                "Instances": [],
+            }
+        reservations[id]["Instances"].append(tx.derived(_settled_shape, instance))
     return list(reservations.values())
 
 
@@ -123,6 +134,10 @@ def _state_reason(tx: Transaction, instance: Instance) -> Shape | None:
     else:
         return None
     return {"Code": code, "Message": f"{code}: {cause}"}
+
+
+def _settled_shape(tx: Transaction, instance: Instance) -> Shape:
+    return Settled(_shape(tx, instance))
 
 
 def _shape(tx: Transaction, instance: Instance) -> Shape:

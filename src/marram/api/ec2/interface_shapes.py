@@ -1,6 +1,6 @@
 """How a network interface is shown and filtered, by itself and as part of its instance."""
 
-from marram.api.ec2.filters import Filters
+from marram.api.ec2.filters import Filters, Indexed
 from marram.api.ec2.security_groups import group_identifiers
 from marram.api.ec2.tagging import tag_list
 from marram.api.operation import Shape
@@ -21,6 +21,9 @@ from marram.cloud.transaction import Transaction
 INSTANCE_KEYS = Instance.key_of("")
 BALANCER_KEYS = LoadBalancer.key_of("")
 
+_BY_ADDRESS = Indexed[NetworkInterface](
+    lambda tx, eni: _addresses(eni), ("address", "secondary_addresses")
+)
 FILTERS: Filters[NetworkInterface] = {
     "network-interface-id": "id",
     "vpc-id": "vpc_id",
@@ -34,8 +37,8 @@ FILTERS: Filters[NetworkInterface] = {
     "availability-zone": lambda tx, eni: tx.require(Subnet, eni.subnet_id).zone,
     "group-id": "group_ids",
     "group-name": lambda tx, eni: [tx.require(SecurityGroup, id).name for id in eni.group_ids],
-    "private-ip-address": lambda tx, eni: _addresses(eni),
-    "addresses.private-ip-address": lambda tx, eni: _addresses(eni),
+    "private-ip-address": _BY_ADDRESS,
+    "addresses.private-ip-address": _BY_ADDRESS,
     "private-dns-name": lambda tx, eni: private_dns_name(eni.region, eni.address),
     "association.public-ip": lambda tx, eni: public_address_of(tx, eni.id),
     "association.allocation-id": lambda tx, eni: getattr(_elastic(tx, eni), "allocation_id", None),

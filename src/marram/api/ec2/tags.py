@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from marram.api.ec2.access import access_by_id
-from marram.api.ec2.filters import Filters, Reader, filtered, tag_filter_names
+from marram.api.ec2.filters import Filters, Reader, candidates, filtered, tag_filter_names
 from marram.api.ec2.kinds import TAGGABLE, Kind, distinct
 from marram.api.ec2.parameters import Request
 from marram.api.ec2.tagging import merged, tag_map
@@ -35,6 +35,7 @@ FILTERS: Filters[Tag] = {
     "resource-id": "resource.id",
     "resource-type": "resource.kind",
 }
+OF_RESOURCES = {"key": "tag_keys", "resource-id": "id"}
 
 
 def _access(call: Call, request: Request) -> Iterator[Access]:
@@ -85,7 +86,7 @@ def describe_tags(call: Call, request: aws.DescribeTagsRequestTypeDef) -> Shape:
     tags = (
         Tag(record, key, value)
         for kind in TAGGABLE
-        for record in kind.all(call)
+        for record in candidates(call, request, kind, OF_RESOURCES)
         for key, value in record.tags.items()
     )
     by_key = {name: _value_of(name.removeprefix("tag:")) for name in tag_filter_names(request)}

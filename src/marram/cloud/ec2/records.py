@@ -286,6 +286,11 @@ class Instance(Record, frozen=True, kw_only=True):
         """A machine that booted as another must boot again."""
         return f"{self.starts}.{self.reboots}"
 
+    @property
+    def ledger_entries(self) -> tuple[tuple[str, DriverName], ...]:
+        """Where its memory counts."""
+        return ((self.host_id, self.driver),) if self.desired == "running" else ()
+
     def uses(self) -> Iterable[str]:
         if self.terminated:
             return []

@@ -40,8 +40,8 @@ def shares_endpoint(cluster: Cluster, member: Member) -> bool:
 
 def endpoint_cidrs(tx: Transaction, interface: NetworkInterface, host_id: str) -> tuple[str, ...]:
     """The address that nodes call, if that host should route it to this member's interface."""
-    member = tx.by_key(interface.attached_to or "")
-    if not isinstance(member, Member):
+    member = tx.if_kind(Member, interface.attached_to)
+    if member is None:
         return ()
     cluster = tx.require(Cluster, member.cluster_id)
     if not shares_endpoint(cluster, member) or endpoint_member(tx, cluster, host_id) != member:

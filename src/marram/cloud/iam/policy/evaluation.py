@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from marram.cloud.iam.policy.documents import EVERYONE, Document, Principal, Statement
 from marram.cloud.iam.policy.variables import Context, Template
-from marram.cloud.wildcards import matches, tokens_match
+from marram.cloud.wildcards import matches
 
 
 class Decision(Enum):
@@ -41,8 +41,7 @@ def evaluate(document: Document, request: Request) -> Decision:
 
 def _applies(statement: Statement, request: Request) -> bool:
     def matches_resource(template: Template) -> bool:
-        pattern = template.pattern(request.context)
-        return pattern is not None and tokens_match(pattern, request.resource)
+        return template.matches(request.resource, request.context)
 
     return (
         statement.actions.includes(lambda pattern: matches(pattern, request.action))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from marram.cloud.iam.policy.syntax import MalformedPolicy, quote
-from marram.cloud.wildcards import Token, tokenize
+from marram.cloud.wildcards import Token, matches, tokenize, tokens_match
 
 Context = Mapping[str, Sequence[str]]
 """The values of a request's condition keys."""
@@ -39,6 +39,12 @@ class Template:
     def pattern(self, context: Context) -> list[Token] | None:
         """Only the policy's own text has wildcards: a `*` in a variable's value is a `*`."""
         return self._expand(context, tokenize)
+
+    def matches(self, text: str, context: Context) -> bool:
+        if len(self.parts) == 1 and isinstance(self.parts[0], str):
+            return matches(self.parts[0], text)
+        pattern = self.pattern(context)
+        return pattern is not None and tokens_match(pattern, text)
 
     def _expand(
         self, context: Context, read: Callable[[str], Iterable[Token]]
