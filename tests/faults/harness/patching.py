@@ -17,7 +17,7 @@ from marram.cloud import database
 from marram.linux import namespaces
 from marram.pki import certificates
 
-CLOCK_READERS = ("cloud.record", "kube.events", "pki.certificates", "wire.sigv4")
+CLOCK_READERS = ("cloud.record", "kube.objects", "pki.certificates", "wire.sigv4")
 
 
 class RealHostReached(BaseException):
