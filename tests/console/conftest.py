@@ -4,6 +4,7 @@ import pytest
 
 from tests.api.eks.conftest import site as site
 from tests.support.console import ServedConsole
+from tests.support.estate import Applications, Estate
 
 
 @pytest.fixture
@@ -15,3 +16,17 @@ def console(cloud):
 @pytest.fixture
 def operator(console):
     return console.visitor()
+
+
+@pytest.fixture
+def estate(site):
+    return Estate(site)
+
+
+@pytest.fixture
+def applications(site, monkeypatch):
+    """Those of the cluster `demo`."""
+    site.active_cluster()
+    applications = Applications()
+    monkeypatch.setattr("marram.web.console.kubernetes.KubeClient", lambda *_: applications)
+    return applications

@@ -82,3 +82,12 @@ def words(answer):
 
 def _whole(path):
     return path if path.startswith(("/", "https:")) else f"/{REGION}/{path}"
+
+
+def pages_of(visitor, path):
+    """Each page of a list, by its links to the next."""
+    query = ""
+    while query is not None:
+        yield (answer := visitor.get(path + query))
+        link = re.search(r'href="([^"]*)"[^>]* rel="next"', answer.text)
+        query = link and html.unescape(link[1])

@@ -9,7 +9,6 @@ from typing import Literal
 
 from marram.gitops.data import annotation, at, list_at, text_at
 from marram.gitops.sync import application_set, records
-from marram.gitops.sync.definitions import GROUP
 from marram.gitops.sync.health import own_health
 from marram.gitops.sync.tracking import Ref
 from marram.kube.objects import Object
@@ -18,6 +17,9 @@ State = Literal["up", "coming", "failed"]
 """An application that has failed stays so until someone changes something."""
 
 REFRESH = {"Application": records.REFRESH, "ApplicationSet": application_set.REFRESH}
+
+MAX_LEVELS = 32
+"""Of a tree in a forest. What is deeper starts another."""
 
 _SOUND = ("", "Healthy", "Suspended")
 _UNREAD = "Waiting for the controller to read it."
@@ -45,18 +47,30 @@ class Node:
 def tree_of(root: Object, objects: list[Object], warnings: list[Object]) -> Node:
     """`objects` are the Applications and ApplicationSets, and `warnings` the cluster's Events."""
     unplaced = {Ref.of(each): each for each in objects}
+    return _grow(unplaced.pop(Ref.of(root), root), unplaced, warnings, len(objects))
 
-    def node(object: Object) -> Node:
-        is_set = object["kind"] == "ApplicationSet"
-        made = _set_node(object) if is_set else _application_node(object, warnings)
-        if annotation(object, REFRESH[object["kind"]]):
-            made.state, made.reason = "coming", _UNREAD
-        refs = map(Ref.in_status, list_at(object, "status", "resources"))
-        children = [unplaced.pop(ref) for ref in refs if ref.group == GROUP and ref in unplaced]
-        made.children = [node(each) for each in children]
-        return made
 
-    return node(unplaced.pop(Ref.of(root), root))
+def forest_of(objects: list[Object], warnings: list[Object]) -> list[Node]:
+    """Every one of them once. A root is one that no other made, or else one of a ring."""
+    unplaced = {Ref.of(each): each for each in objects}
+    made = {child for ref, each in unplaced.items() for child in _made_by(each) if child != ref}
+    roots = sorted(unplaced, key=lambda ref: (ref in made, ref.name))
+    return [_grow(unplaced.pop(r), unplaced, warnings, MAX_LEVELS) for r in roots if r in unplaced]
+
+
+def _grow(object: Object, unplaced: dict[Ref, Object], warnings: list[Object], levels: int) -> Node:
+    """Takes that many levels below it out of `unplaced`."""
+    is_set = object["kind"] == "ApplicationSet"
+    node = _set_node(object) if is_set else _application_node(object, warnings)
+    if annotation(object, REFRESH[object["kind"]]):
+        node.state, node.reason = "coming", _UNREAD
+    children = [unplaced.pop(ref) for ref in _made_by(object) if levels and ref in unplaced]
+    node.children = [_grow(each, unplaced, warnings, levels - 1) for each in children]
+    return node
+
+
+def _made_by(object: Object) -> list[Ref]:
+    return [Ref.in_status(each) for each in list_at(object, "status", "resources")]
 
 
 def is_automated(application: Object) -> bool:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from marram.cloud import joining
+from marram.cloud.gpus import held_gpus
 from marram.cloud.hosts import LEADER_LEASE, host_state
 from marram.cloud.installation import Host
 from marram.cloud.placement import reserved_mib
@@ -63,6 +64,7 @@ def described_hosts(tx: Transaction) -> list[dict[str, Any]]:
 
 
 def _described(tx: Transaction, host: Host) -> dict[str, Any]:
+    held = held_gpus(tx, host.id) if host.gpus else ()
     return {
         "id": host.id,
         "name": host.name,
@@ -73,5 +75,6 @@ def _described(tx: Transaction, host: Host) -> dict[str, Any]:
         "leader": rack_of(tx) is None or tx.holder_of(LEADER_LEASE) == host.id,
         "memory_mib": host.memory_mib,
         "reserved_mib": round(reserved_mib(tx, host)),
+        "gpus": [{"model": gpu.model, "in_use": gpu.address in held} for gpu in host.gpus],
         "holds": Counter(record.kind for record in joining.holdings(tx, host)),
     }

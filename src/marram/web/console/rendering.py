@@ -11,12 +11,12 @@ from marram.cloud.record import now
 from marram.web.console.refusals import Refusal
 
 TONES = {
-    "good": "active available bound complete completed healthy in-use ready running successful "
-    "succeeded synced up passing",
+    "good": "active attached available bound complete completed healthy in-use ready running "
+    "successful succeeded synced up passing",
     "busy": "attaching containercreating creating deleting detaching draining initial inprogress "
     "pending podinitializing progressing provisioning shutting-down starting stopping terminating "
     "updating",
-    "warn": "active_impaired outofsync missing warning unknown unavailable",
+    "warn": "active_impaired busy outofsync missing warning unknown unavailable",
     "bad": "create_failed degraded delete_failed error failed lost notready unhealthy "
     "update_failed crashloopbackoff errimagepull imagepullbackoff unschedulable",
 }
