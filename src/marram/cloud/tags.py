@@ -1,6 +1,8 @@
 """The rules for tags, which every service shares, and the condition keys that tags give."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+from marram.wire.errors import AwsError
 
 MAX_TAGS = 50
 MAX_KEY_LENGTH = 128
@@ -32,6 +34,21 @@ def merge_tags(current: Mapping[str, str], added: Mapping[str, str]) -> dict[str
     return merged
 
 
+def merge_or_refuse(
+    current: Mapping[str, str], added: Mapping[str, str], *, invalid: str, too_many: str
+) -> dict[str, str]:
+    """`invalid` and `too_many` are the calling service's error codes."""
+    try:
+        return merge_tags(current, added)
+    except TagError as error:
+        raise AwsError(too_many if error.too_many else invalid, str(error)) from None
+
+
+def without_tags(current: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
+    removed = set(keys)
+    return {key: value for key, value in current.items() if key not in removed}
+
+
 def tag_conditions(
     requested: Mapping[str, str] | None, resource: Mapping[str, str] | None
 ) -> dict[str, list[str]]:
@@ -41,6 +58,12 @@ def tag_conditions(
         keys |= {f"aws:RequestTag/{key}": [value] for key, value in requested.items()}
         keys["aws:TagKeys"] = list(requested)
     return keys
+
+
+def resource_tag_conditions(service: str, tags: Mapping[str, str]) -> dict[str, list[str]]:
+    """For a service that also has keys of its own, such as `ec2:ResourceTag/team`."""
+    own = {f"{service}:ResourceTag/{key}": [value] for key, value in tags.items()}
+    return tag_conditions(None, tags) | own
 
 
 def _check(key: str, value: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from marram.api.operation import Access, Call, Shape
+from marram.api.tag_lists import tag_map
 from marram.cloud.acm.certificates import Certificate, find_certificate
 from marram.cloud.tags import tag_conditions
 from marram.wire.errors import AwsError, shown
@@ -19,7 +20,7 @@ def certificate_named(call: Call, request: Shape) -> Certificate:
 
 
 def requested_tags(request: Shape) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in request.get("Tags", ())}
+    return tag_map(request.get("Tags", ()))
 
 
 def on_certificate(call: Call, request: Shape) -> Iterator[Access]:

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 
 from marram.api.acm.lookup import certificate_named, on_certificate, requested_tags
 from marram.api.operation import Call, Shape, operation
-from marram.cloud.tags import TagError, merge_tags
-from marram.wire.errors import AwsError
+from marram.api.tag_lists import tag_items
+from marram.cloud.tags import merge_or_refuse
 
 
 def tagged(current: Mapping[str, str], request: Shape) -> dict[str, str]:
-    try:
-        return merge_tags(current, requested_tags(request))
-    except TagError as error:
-        code = "TooManyTagsException" if error.too_many else "InvalidTagException"
-        raise AwsError(code, str(error)) from None
+    added = requested_tags(request)
+    return merge_or_refuse(
+        current, added, invalid="InvalidTagException", too_many="TooManyTagsException"
+    )
 
 
 @operation("acm", "AddTagsToCertificate", access=on_certificate, honours=["CertificateArn", "Tags"])
@@ -41,5 +40,4 @@ def remove_tags(call: Call, request: Shape) -> Shape:
 
 @operation("acm", "ListTagsForCertificate", access=on_certificate, honours=["CertificateArn"])
 def list_tags(call: Call, request: Shape) -> Shape:
-    tags = certificate_named(call, request).tags
-    return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
+    return {"Tags": tag_items(certificate_named(call, request).tags)}

@@ -8,7 +8,7 @@ from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster
 from marram.cloud.eks.stopping import require_running
-from marram.cloud.tags import tag_conditions
+from marram.cloud.tags import resource_tag_conditions, tag_conditions
 from marram.wire.errors import AwsError, shown
 
 T = TypeVar("T")
@@ -49,11 +49,10 @@ def resizable(call: Call, group: AutoScalingGroup) -> AutoScalingGroup:
 
 def access_to(call: Call, name: str, requested_tags: Mapping[str, str] | None = None) -> Access:
     group = find_group(call, name)
-    tags = group.tags if group else {}
-    own_keys = {f"autoscaling:ResourceTag/{key}": [value] for key, value in tags.items()}
+    tags = resource_tag_conditions("autoscaling", group.tags if group else {})
     absent = f"autoScalingGroup:*:autoScalingGroupName/{name}"
     arn = group.arn if group else f"arn:aws:autoscaling:{call.region}:{call.account}:{absent}"
-    return Access(arn, tag_conditions(requested_tags, tags) | own_keys)
+    return Access(arn, tag_conditions(requested_tags, None) | tags)
 
 
 def on_group(call: Call, request: Shape) -> Iterator[Access]:

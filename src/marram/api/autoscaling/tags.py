@@ -11,9 +11,10 @@ from marram.api.autoscaling.lookup import (
     invalid,
 )
 from marram.api.operation import Access, Call, Shape, any_resource, operation
+from marram.api.tag_lists import tag_map
 from marram.cloud.autoscaling.records import AutoScalingGroup
-from marram.cloud.tags import TagError, merge_tags
-from marram.wire.errors import AwsError, shown
+from marram.cloud.tags import merge_or_refuse, without_tags
+from marram.wire.errors import shown
 
 RESOURCE_TYPE = "auto-scaling-group"
 
@@ -31,11 +32,9 @@ def create_or_update_tags(call: Call, request: Shape) -> Shape:
         group, key = _group_of(call, tag), tag["Key"]
         if "PropagateAtLaunch" not in tag:
             raise invalid(f"The tag {shown(key)} needs PropagateAtLaunch.")
-        try:
-            tags = merge_tags(group.tags, {key: tag.get("Value", "")})
-        except TagError as error:
-            code = "LimitExceeded" if error.too_many else "ValidationError"
-            raise AwsError(code, str(error)) from None
+        tags = merge_or_refuse(
+            group.tags, tag_map([tag]), invalid="ValidationError", too_many="LimitExceeded"
+        )
         others = tuple(each for each in group.unpropagated if each != key)
         unpropagated = others if tag["PropagateAtLaunch"] else (*others, key)
         call.tx.update(group, tags=tags, unpropagated=unpropagated)
@@ -46,7 +45,7 @@ def create_or_update_tags(call: Call, request: Shape) -> Shape:
 def delete_tags(call: Call, request: Shape) -> Shape:
     for tag in request["Tags"]:
         group = _group_of(call, tag)
-        tags = {key: value for key, value in group.tags.items() if key != tag["Key"]}
+        tags = without_tags(group.tags, [tag["Key"]])
         unpropagated = tuple(key for key in group.unpropagated if key in tags)
         call.tx.update(group, tags=tags, unpropagated=unpropagated)
     return {}

@@ -1,6 +1,6 @@
 """The resources and condition keys that IAM sees for EC2's operations."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from marram.api.ec2.kinds import VOLUME, VPC, Kind, arn, arn_of, distinct
 from marram.api.ec2.parameters import Request
@@ -8,10 +8,9 @@ from marram.api.ec2.tagging import specified_tags
 from marram.api.operation import Access, AccessRule, Call
 from marram.cloud.ec2.records import Instance, MetadataOptions
 from marram.cloud.ec2.volume_records import Snapshot, Volume
+from marram.cloud.iam.policy.variables import Context as Context
 from marram.cloud.record import Record
-from marram.cloud.tags import tag_conditions
-
-Context = Mapping[str, Sequence[str]]
+from marram.cloud.tags import resource_tag_conditions, tag_conditions
 
 
 def on(kind: Kind[Record], member: str) -> AccessRule:
@@ -51,8 +50,7 @@ def access_by_id(call: Call, kind: Kind[Record], id: str) -> Access:
 
 
 def access_to(record: Record) -> Access:
-    context = tag_conditions(None, record.tags) | {"ec2:Region": [record.region]}
-    context |= {f"ec2:ResourceTag/{key}": [value] for key, value in record.tags.items()}
+    context = resource_tag_conditions("ec2", record.tags) | {"ec2:Region": [record.region]}
     if vpc_id := getattr(record, "vpc_id", None):
         context["ec2:Vpc"] = [arn(record.region, record.account, VPC.name, vpc_id)]
     if isinstance(record, Instance):

@@ -5,13 +5,14 @@ from typing import Any
 
 from marram.api.ec2.instance_attributes import METADATA_MEMBERS, changed_metadata, checked_user_data
 from marram.api.ec2.interfaces import NEW_INTERFACE_DEFAULTS
-from marram.api.ec2.kinds import INSTANCE, INTERFACE, VOLUME
+from marram.api.ec2.kinds import INSTANCE, INTERFACE, VOLUME, Kind
 from marram.api.ec2.launch_network import NEW_INTERFACE_MEMBERS
 from marram.api.ec2.launch_volumes import further_volumes, root_volume
 from marram.api.ec2.parameters import Request
-from marram.api.ec2.tagging import merged, tag_map
+from marram.api.ec2.tagging import new_tags
 from marram.api.ec2.volumes import RECORDED_FIELDS
 from marram.cloud.ec2.records import MetadataOptions
+from marram.cloud.record import Record
 from marram.wire.errors import AwsError
 
 TAGGED = (INSTANCE.name, INTERFACE.name, VOLUME.name)
@@ -66,20 +67,17 @@ def plain_settings(data: Request, metadata: MetadataOptions) -> dict[str, Any]:
     return {
         "user_data": _user_data(data.get("UserData", "")),
         "metadata": changed_metadata(metadata, data.get("MetadataOptions", {})),
-        "tags": _tags(data, INSTANCE.name),
-        "interface_tags": _tags(data, INTERFACE.name),
-        "root_volume": root_volume(data, _tags(data, VOLUME.name)),
-        "volumes": further_volumes(data, _tags(data, VOLUME.name)),
+        "tags": _tags(data, INSTANCE),
+        "interface_tags": _tags(data, INTERFACE),
+        "root_volume": root_volume(data, _tags(data, VOLUME)),
+        "volumes": further_volumes(data, _tags(data, VOLUME)),
         "monitoring": data.get("Monitoring", {}).get("Enabled", False),
         "ebs_optimized": data.get("EbsOptimized", False),
     }
 
 
-def _tags(data: Request, resource_type: str) -> dict[str, str]:
-    specifications = data.get("TagSpecifications", [])
-    wanted = (each for each in specifications if each["ResourceType"] == resource_type)
-    tags = tag_map(tag for each in wanted for tag in each.get("Tags", []))
-    return merged({}, tags, f"the new {resource_type}")
+def _tags(data: Request, kind: Kind[Record]) -> dict[str, str]:
+    return new_tags(data, kind, INSTANCE, INTERFACE, VOLUME)
 
 
 def _user_data(encoded: str) -> bytes:

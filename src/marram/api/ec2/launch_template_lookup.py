@@ -8,6 +8,7 @@ from marram.api.ec2.kinds import INSTANCE, LAUNCH_TEMPLATE
 from marram.api.ec2.launch_volumes import launch_volume_shape
 from marram.api.ec2.parameters import Request, at_most_one, required
 from marram.api.operation import Call, Shape
+from marram.api.tag_lists import tag_items
 from marram.cloud.ec2.instances import ROOT_DEVICE
 from marram.cloud.ec2.launch_templates import LaunchTemplate, LaunchTemplateVersion, version_id
 from marram.wire.errors import AwsError, shown
@@ -63,7 +64,7 @@ def version_of(call: Call, template: LaunchTemplate, version: str | None) -> Lau
 def data_of(version: LaunchTemplateVersion) -> Shape:
     if (spec := version.spec) is None:
         return version.data
-    tags = [{"Key": key, "Value": value} for key, value in spec.tags.items()]
+    tags = tag_items(spec.tags)
     return {
         "ImageId": spec.image_id,
         "InstanceType": spec.instance_type,

@@ -1,21 +1,19 @@
 """Tags in requests and in answers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from marram.api.ec2.kinds import Kind
 from marram.api.ec2.parameters import Request
 from marram.api.operation import Shape
+from marram.api.tag_lists import tag_items
+from marram.api.tag_lists import tag_map as tag_map
 from marram.cloud.record import Record
 from marram.cloud.tags import TagError, merge_tags
 from marram.wire.errors import AwsError
 
 
 def tag_list(record: Record) -> list[Shape]:
-    return [{"Key": key, "Value": value} for key, value in record.tags.items()]
-
-
-def tag_map(tags: Iterable[Request]) -> dict[str, str]:
-    return {tag.get("Key", ""): tag.get("Value", "") for tag in tags}
+    return tag_items(record.tags)
 
 
 def merged(current: Mapping[str, str], added: Mapping[str, str], subject: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from marram.api.operation import Access, Call, Handler, Shape, operation
+from marram.api.tag_lists import tag_map
 from marram.cloud.ecr.names import RegistryId
 from marram.cloud.ecr.records import Repository
 from marram.cloud.ecr.repositories import authorize_repository, require_repository
@@ -25,7 +26,7 @@ def registry_of(call: Call, request: Shape) -> RegistryId:
 
 
 def requested_tags(request: Shape) -> dict[str, str]:
-    return {tag["Key"]: tag["Value"] for tag in request.get("tags", ())}
+    return tag_map(request.get("tags", ()))
 
 
 def check_access(call: Call, request: Shape, action: str, registry: RegistryId, name: str) -> None:

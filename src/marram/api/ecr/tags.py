@@ -4,17 +4,16 @@ from collections.abc import Mapping
 
 from marram.api.ecr.lookup import on_repository, requested_tags
 from marram.api.operation import Call, Shape
+from marram.api.tag_lists import tag_items
 from marram.cloud.ecr.records import Repository
-from marram.cloud.tags import TagError, merge_tags
-from marram.wire.errors import AwsError
+from marram.cloud.tags import merge_or_refuse, without_tags
 
 
 def tagged(current: Mapping[str, str], request: Shape) -> dict[str, str]:
-    try:
-        return merge_tags(current, requested_tags(request))
-    except TagError as error:
-        code = "TooManyTagsException" if error.too_many else "InvalidTagParameterException"
-        raise AwsError(code, str(error)) from None
+    added = requested_tags(request)
+    return merge_or_refuse(
+        current, added, invalid="InvalidTagParameterException", too_many="TooManyTagsException"
+    )
 
 
 @on_repository("TagResource", "tags", by_arn=True)
@@ -25,11 +24,10 @@ def tag_resource(call: Call, request: Shape, repository: Repository) -> Shape:
 
 @on_repository("UntagResource", "tagKeys", by_arn=True)
 def untag_resource(call: Call, request: Shape, repository: Repository) -> Shape:
-    kept = {key: value for key, value in repository.tags.items() if key not in request["tagKeys"]}
-    call.tx.update(repository, tags=kept)
+    call.tx.update(repository, tags=without_tags(repository.tags, request["tagKeys"]))
     return {}
 
 
 @on_repository("ListTagsForResource", by_arn=True)
 def list_tags_for_resource(call: Call, request: Shape, repository: Repository) -> Shape:
-    return {"tags": [{"Key": key, "Value": value} for key, value in repository.tags.items()]}
+    return {"tags": tag_items(repository.tags)}

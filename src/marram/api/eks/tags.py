@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.record import KINDS, Record
-from marram.cloud.tags import TagError, merge_tags, tag_conditions
+from marram.cloud.tags import merge_or_refuse, tag_conditions, without_tags
 from marram.wire.errors import AwsError, shown
 
 # By the word that their ARNs have after the account.
@@ -21,10 +21,7 @@ TAGGABLE = {
 def merged_tags(
     current: Mapping[str, str], added: Mapping[str, str], code: str = "InvalidParameterException"
 ) -> dict[str, str]:
-    try:
-        return merge_tags(current, added)
-    except TagError as error:
-        raise AwsError(code, str(error)) from None
+    return merge_or_refuse(current, added, invalid=code, too_many=code)
 
 
 def _find(call: Call, arn: str) -> Record | None:
@@ -61,8 +58,7 @@ def tag_resource(call: Call, request: Shape) -> Shape:
 @operation("eks", "UntagResource", access=_on_resource, honours=["resourceArn", "tagKeys"])
 def untag_resource(call: Call, request: Shape) -> Shape:
     resource = _resource(call, request)
-    kept = {key: value for key, value in resource.tags.items() if key not in request["tagKeys"]}
-    call.tx.update(resource, tags=kept)
+    call.tx.update(resource, tags=without_tags(resource.tags, request["tagKeys"]))
     return {}
 
 

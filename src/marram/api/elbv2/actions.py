@@ -1,6 +1,7 @@
 """A rule's action, from its shape and back."""
 
-from marram.api.elbv2.lookup import GROUP, needed, refuse_value
+from marram.api.elbv2.lookup import GROUP
+from marram.api.elbv2.parameters import needed, refuse_value
 from marram.api.elbv2.text import Form, port_number, printable
 from marram.api.operation import Call, Shape
 from marram.cloud.elb.limits import GROUPS_PER_ACTION, check_limit

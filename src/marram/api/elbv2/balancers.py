@@ -9,10 +9,9 @@ from marram.api.elbv2.lookup import (
     creation,
     from_ec2,
     future_arn,
-    one_of,
-    refuse_value,
-    tagged,
 )
+from marram.api.elbv2.parameters import one_of, refuse_value
+from marram.api.elbv2.tagging import tagged
 from marram.api.operation import Access, Call, Shape, any_resource, operation
 from marram.cloud.ec2.records import ElasticIp, Subnet
 from marram.cloud.elb import balancers

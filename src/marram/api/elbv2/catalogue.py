@@ -1,6 +1,6 @@
 """TLS policies, and quotas."""
 
-from marram.api.elbv2.lookup import refuse_value
+from marram.api.elbv2.parameters import refuse_value
 from marram.api.operation import Call, Shape, any_resource, operation
 from marram.cloud import quotas
 from marram.cloud.elb import limits

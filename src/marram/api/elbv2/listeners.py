@@ -6,17 +6,9 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from marram.api.elbv2.actions import action_members, action_shapes, read_action
-from marram.api.elbv2.lookup import (
-    BALANCER,
-    LISTENER,
-    Context,
-    condition_keys,
-    creation,
-    needed,
-    one_of,
-    refuse_value,
-    tagged,
-)
+from marram.api.elbv2.lookup import BALANCER, LISTENER, Context, condition_keys, creation
+from marram.api.elbv2.parameters import needed, one_of, refuse_value
+from marram.api.elbv2.tagging import tagged
 from marram.api.operation import Access, Call, Shape, any_resource, operation
 from marram.cloud.acm.certificates import Certificate, find_certificate
 from marram.cloud.elb import listeners

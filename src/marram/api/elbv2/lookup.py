@@ -1,20 +1,29 @@
 """Finds what a request names, and says what IAM must allow for it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from marram.api.elbv2.parameters import needed as needed
+from marram.api.elbv2.parameters import one_of as one_of
+from marram.api.elbv2.parameters import refuse_value as refuse_value
+from marram.api.elbv2.tagging import requested_tags as requested_tags
+from marram.api.elbv2.tagging import tagged as tagged
 from marram.api.operation import Access, AccessRule, Call, Shape
 from marram.cloud.ec2.records import ElasticIp, Subnet, Vpc
 from marram.cloud.elb.records import Listener, LoadBalancer, Rule, TargetGroup
 from marram.cloud.elb.routing import is_live
-from marram.cloud.tags import TagError, merge_tags, tag_conditions
+from marram.cloud.iam.policy.variables import Context as Context
+from marram.cloud.tags import (
+    resource_tag_conditions,
+    tag_conditions,
+)
 from marram.wire.errors import AwsError, shown
 
 R = TypeVar("R", LoadBalancer, Listener, Rule, TargetGroup)
 Networking = TypeVar("Networking", Vpc, Subnet, ElasticIp)
-Context = Mapping[str, Sequence[str]]
+
 
 ARN = re.compile(r"arn:[\w-]+:elasticloadbalancing:[\w-]+:\d{12}:([a-z-]+)/[\w/-]{1,256}", re.ASCII)
 
@@ -58,9 +67,8 @@ class Resource(Generic[R]):
 
     def access_to(self, call: Call, arn: str, context: Context | None = None) -> Access:
         found = self.find(call, arn)
-        tags = found.tags if found else {}
-        own = {f"elasticloadbalancing:ResourceTag/{key}": [value] for key, value in tags.items()}
-        return Access(arn, {**tag_conditions(None, tags), **own, **(context or {})})
+        tags = resource_tag_conditions("elasticloadbalancing", found.tags if found else {})
+        return Access(arn, {**tags, **(context or {})})
 
     def access(self, conditions: Callable[[Shape], Context] = lambda request: {}) -> AccessRule:
         """For an operation on the one that `member` names."""
@@ -101,45 +109,6 @@ def from_ec2(call: Call, kind: type[Networking], id: str, code: str) -> Networki
     if not found or found.deleting or (found.account, found.region) != (call.account, call.region):
         raise AwsError(code, f"The {kind.kind} {shown(id)} does not exist.")
     return found
-
-
-def one_of(request: Shape, *members: str, required: bool = False) -> str | None:
-    """Which of these members, which exclude each other, the request has."""
-    given = [member for member in members if request.get(member)]
-    if len(given) > 1 or (required and not given):
-        amount = "exactly" if required else "at most"
-        raise AwsError("ValidationError", f"Specify {amount} one of {', '.join(members)}.")
-    return given[0] if given else None
-
-
-def needed(request: Shape, member: str) -> Any:
-    """A member that the model leaves optional only for the sake of what Marram lacks."""
-    if request.get(member) in (None, "", []):
-        raise AwsError("ValidationError", f"The request must contain the parameter {member}.")
-    return request[member]
-
-
-def refuse_value(request: Shape, member: str, supported: Sequence[str]) -> None:
-    if request.get(member, supported[0]) not in supported:
-        raise AwsError(
-            "UnsupportedParameter",
-            f"Marram does not support the {member} {shown(request[member])}, "
-            f"only {', '.join(supported)}.",
-        )
-
-
-def requested_tags(request: Shape) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in request.get("Tags", ())}
-
-
-def tagged(current: Mapping[str, str], request: Shape) -> dict[str, str]:
-    added = requested_tags(request)
-    if len(added) < len(request.get("Tags", ())):
-        raise AwsError("DuplicateTagKeys", "The request has two tags with the same key.")
-    try:
-        return merge_tags(current, added)
-    except TagError as error:
-        raise AwsError("TooManyTags" if error.too_many else "ValidationError", str(error)) from None
 
 
 def creation(action: str, request: Shape, on: Access, future_arn: str) -> Iterable[Access]:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from marram.api.elbv2.actions import action_members, action_shapes, read_action
 from marram.api.elbv2.conditions import CONDITION_MEMBERS, condition_shape, read_conditions
-from marram.api.elbv2.lookup import LISTENER, RULE, creation, needed, one_of, tagged
+from marram.api.elbv2.lookup import LISTENER, RULE, creation
+from marram.api.elbv2.parameters import needed, one_of
+from marram.api.elbv2.tagging import tagged
 from marram.api.operation import Access, Call, Shape, any_resource, operation
 from marram.cloud.elb import rules
 from marram.cloud.elb.records import HTTP_PROTOCOLS, Rule

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from marram.api.elbv2.lookup import requested_tags, resource_for, tagged
+from marram.api.elbv2.lookup import resource_for
+from marram.api.elbv2.tagging import requested_tags, tagged
 from marram.api.operation import Access, Call, Shape, any_resource, operation
+from marram.api.tag_lists import tag_items
 from marram.cloud.record import Record
-from marram.cloud.tags import is_reserved, tag_conditions
+from marram.cloud.tags import is_reserved, tag_conditions, without_tags
 from marram.wire.errors import AwsError, shown
 
 MAX_RESOURCES = 20
@@ -43,8 +45,7 @@ def remove_tags(call: Call, request: Shape) -> Shape:
     if reserved := next(filter(is_reserved, keys), None):
         raise AwsError("ValidationError", f"The tag key {shown(reserved)} is reserved.")
     for record in _resources(call, request).values():
-        kept = {key: value for key, value in record.tags.items() if key not in keys}
-        call.tx.update(record, tags=kept)
+        call.tx.update(record, tags=without_tags(record.tags, keys))
     return {}
 
 
@@ -52,7 +53,7 @@ def remove_tags(call: Call, request: Shape) -> Shape:
 def describe_tags(call: Call, request: Shape) -> Shape:
     return {
         "TagDescriptions": [
-            {"ResourceArn": arn, "Tags": [{"Key": k, "Value": v} for k, v in record.tags.items()]}
+            {"ResourceArn": arn, "Tags": tag_items(record.tags)}
             for arn, record in _resources(call, request).items()
         ]
     }

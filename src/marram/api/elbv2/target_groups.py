@@ -5,17 +5,9 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from marram.api.elbv2.lookup import (
-    BALANCER,
-    GROUP,
-    creation,
-    from_ec2,
-    future_arn,
-    needed,
-    one_of,
-    refuse_value,
-    tagged,
-)
+from marram.api.elbv2.lookup import BALANCER, GROUP, creation, from_ec2, future_arn
+from marram.api.elbv2.parameters import needed, one_of, refuse_value
+from marram.api.elbv2.tagging import tagged
 from marram.api.elbv2.text import port_number
 from marram.api.operation import Access, Call, Shape, any_resource, operation
 from marram.cloud.ec2.records import Vpc

@@ -3,11 +3,12 @@
 from urllib.parse import quote
 
 from marram.api.operation import Shape
+from marram.api.tag_lists import tag_items
 from marram.cloud.iam.records import Entity
 
 
 def tag_shapes(entity: Entity) -> list[Shape]:
-    return [{"Key": key, "Value": value} for key, value in entity.tags.items()]
+    return tag_items(entity.tags)
 
 
 def with_tags(shape: Shape, entity: Entity) -> Shape:

@@ -6,8 +6,7 @@ from marram.api.kms.lookup import key_operation
 from marram.api.operation import Call, Shape
 from marram.cloud.kms.keys import check_not_pending_deletion
 from marram.cloud.kms.records import Key
-from marram.cloud.tags import TagError, merge_tags, tag_conditions
-from marram.wire.errors import AwsError
+from marram.cloud.tags import merge_or_refuse, tag_conditions, without_tags
 
 
 def requested_tags(request: Shape) -> dict[str, str]:
@@ -15,11 +14,10 @@ def requested_tags(request: Shape) -> dict[str, str]:
 
 
 def tagged(current: Mapping[str, str], request: Shape) -> dict[str, str]:
-    try:
-        return merge_tags(current, requested_tags(request))
-    except TagError as error:
-        code = "LimitExceededException" if error.too_many else "TagException"
-        raise AwsError(code, str(error)) from None
+    added = requested_tags(request)
+    return merge_or_refuse(
+        current, added, invalid="TagException", too_many="LimitExceededException"
+    )
 
 
 @key_operation(
@@ -38,8 +36,7 @@ def tag_resource(call: Call, key: Key, request: Shape) -> Shape:
     conditions=lambda request: {"aws:TagKeys": request["TagKeys"]},
 )
 def untag_resource(call: Call, key: Key, request: Shape) -> Shape:
-    kept = {name: value for name, value in key.tags.items() if name not in request["TagKeys"]}
-    call.tx.update(check_not_pending_deletion(key), tags=kept)
+    call.tx.update(check_not_pending_deletion(key), tags=without_tags(key.tags, request["TagKeys"]))
     return {}
 
 

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 
-from marram.api.logs.lookup import group_access, invalid_parameter, named_group, on_group
+from marram.api.logs.lookup import group_access, named_group, on_group
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.tags import TagError, merge_tags
+from marram.cloud.tags import merge_or_refuse, without_tags
 from marram.wire.errors import AwsError, shown
 
 
 def tagged(current: Mapping[str, str], request: Shape) -> dict[str, str]:
-    try:
-        return merge_tags(current, request.get("tags", {}))
-    except TagError as error:
-        if error.too_many and "resourceArn" in request:
-            raise AwsError("TooManyTagsException", str(error)) from None
-        raise invalid_parameter(str(error)) from None
+    invalid = "InvalidParameterException"
+    too_many = "TooManyTagsException" if "resourceArn" in request else invalid
+    return merge_or_refuse(current, request.get("tags", {}), invalid=invalid, too_many=too_many)
 
 
 def _on_arn(call: Call, request: Shape) -> Iterable[Access]:
@@ -38,7 +35,7 @@ def tag(call: Call, request: Shape) -> Shape:
 def untag(call: Call, request: Shape) -> Shape:
     group = named_group(call, request)
     removed = {*request.get("tagKeys", ()), *request.get("tags", ())}
-    call.tx.update(group, tags={k: v for k, v in group.tags.items() if k not in removed})
+    call.tx.update(group, tags=without_tags(group.tags, removed))
     return {}
 
 

@@ -6,6 +6,7 @@ from marram.cloud.iam.authorization import ResourcePolicy, authorize_by_resource
 from marram.cloud.iam.callers import Caller
 from marram.cloud.iam.policy.resource_policies import parse_resource_policy
 from marram.cloud.iam.policy.variables import Context
+from marram.cloud.tags import resource_tag_conditions
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
@@ -47,11 +48,7 @@ def authorize_repository(
         caller.principal_arn,
         optional=True,
     )
-    tags = {
-        f"{prefix}:ResourceTag/{key}": [value]
-        for prefix in ("aws", "ecr")
-        for key, value in (repository.tags if repository else {}).items()
-    }
+    tags = resource_tag_conditions("ecr", repository.tags if repository else {})
     authorize_by_resource(tx, caller, policy, f"ecr:{action}", {**context, **tags})
 
 

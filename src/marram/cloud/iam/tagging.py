@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from marram.cloud.iam.records import Entity, Identity
-from marram.cloud.tags import TagError, merge_tags, tag_conditions
+from marram.cloud.tags import (
+    merge_or_refuse,
+    resource_tag_conditions,
+)
 from marram.wire.errors import AwsError
 
 
@@ -15,10 +18,8 @@ def tagged(
         if _folded(kind, key) in seen:
             raise AwsError("InvalidInput", f"Duplicate tag keys found: '{key}' is given twice.")
         seen.add(_folded(kind, key))
-    try:
-        return merge_tags(untagged(kind, current, seen), dict(added))
-    except TagError as error:
-        raise AwsError("LimitExceeded" if error.too_many else "InvalidInput", str(error)) from None
+    kept = untagged(kind, current, seen)
+    return merge_or_refuse(kept, dict(added), invalid="InvalidInput", too_many="LimitExceeded")
 
 
 def untagged(kind: type[Entity], current: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
@@ -30,11 +31,7 @@ def resource_conditions(entity: Entity | None) -> dict[str, list[str]]:
     """The condition keys of an entity that a request acts on."""
     if entity is None:
         return {}
-    return {
-        "aws:ResourceAccount": [entity.account],
-        **tag_conditions(None, entity.tags),
-        **{f"iam:ResourceTag/{key}": [value] for key, value in entity.tags.items()},
-    }
+    return {"aws:ResourceAccount": [entity.account], **resource_tag_conditions("iam", entity.tags)}
 
 
 def _folded(kind: type[Entity], key: str) -> str:
