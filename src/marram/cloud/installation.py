@@ -8,6 +8,7 @@ import msgspec
 
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
+from marram.pki.certificates import Identity
 
 RESERVED_ADDRESSES = 16
 RESERVED_LAN_ADDRESSES = 2
@@ -52,6 +53,10 @@ class Installation(Record, frozen=True, kw_only=True):
     certificate_minutes: int = 525_600
     session_key: bytes
     """Seals temporary credentials and metadata tokens."""
+
+    @property
+    def authority(self) -> Identity:
+        return Identity(self.ca_certificate, self.ca_key)
 
     @property
     def certificate_lifetime(self) -> timedelta:

@@ -14,6 +14,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def iso_time(moment: datetime) -> str:
+    """A time in UTC to the second, as AWS writes it in text."""
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
 def new_id(prefix: str) -> str:
     """An id in EC2's form, such as `vpc-0a1b2c3d4e5f60718`."""
     return f"{prefix}-0{secrets.token_hex(8)}"

@@ -15,6 +15,7 @@ from marram.controllers.kube_clients import KubeClients
 from marram.controllers.workload_identity import INJECTION_PATH, read_or_empty
 from marram.kube.objects import KubeError, Object, manifest
 from marram.web.http import Request, Response
+from marram.web.json_bodies import MALFORMED, json_response
 from marram.web.pod_patches import POD_IDENTITY, pod_patch, web_identity
 
 
@@ -41,7 +42,7 @@ class Injection:
             return Response(403, b"Only the cluster's API server may ask.")
         try:
             admission = msgspec.json.decode(request.body, type=_Review).request
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except MALFORMED as error:
             return Response(400, f"The review is malformed: {error}".encode())
         try:
             verdict = await self._admit(cluster, admission)
@@ -53,7 +54,7 @@ class Injection:
             "kind": "AdmissionReview",
             "response": {"uid": admission.uid, **verdict},
         }
-        return Response(200, msgspec.json.encode(review), "application/json")
+        return json_response(review)
 
     async def _admit(self, cluster: Cluster, admission: _Admission) -> Object:
         namespace, pod = admission.namespace, admission.object

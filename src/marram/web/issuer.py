@@ -2,12 +2,11 @@
 
 import re
 
-import msgspec
-
 from marram.cloud.database import Database
 from marram.cloud.eks.records import Cluster, ClusterKeys
 from marram.pki.key_sets import ALGORITHM, public_key_set
 from marram.web.http import Request, Response
+from marram.web.json_bodies import json_response
 
 _PATH = re.compile(r"/id/([0-9a-f]{32})/(\.well-known/openid-configuration|keys)")
 
@@ -35,4 +34,4 @@ class Issuer:
                 "id_token_signing_alg_values_supported": [ALGORITHM],
             }
         )
-        return Response(200, msgspec.json.encode(document), "application/json")
+        return json_response(document)

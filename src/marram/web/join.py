@@ -15,8 +15,9 @@ from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.guest.joining import JoinAnswer, JoinRequest
 from marram.guest.site_settings import SETTINGS_PATH
-from marram.pki.certificates import Identity, Subject, renewal_time, sign_request
+from marram.pki.certificates import Subject, renewal_time, sign_request
 from marram.web.http import Request, Response
+from marram.web.json_bodies import MALFORMED, json_response
 from marram.web.site_settings import answer_with_settings
 from marram.wire.errors import AwsError, shown
 
@@ -37,13 +38,13 @@ class Join:
             return answer_with_settings(self._database.read(), self._vpc_id, request)
         try:
             asked = msgspec.json.decode(request.body, type=JoinRequest)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except MALFORMED as error:
             return Response(400, f"The request to join is malformed: {error}".encode())
         try:
             answer = await self._database.transact(lambda tx: self._join(tx, asked, request.client))
         except _Refused as refusal:
             return Response(refusal.status.value, str(refusal).encode())
-        return Response(200, msgspec.json.encode(answer), "application/json")
+        return json_response(answer)
 
     def _join(self, tx: Transaction, asked: JoinRequest, client: str) -> JoinAnswer:
         cluster = tx.find(Cluster, vpc_id=self._vpc_id, name=asked["cluster"], deleting=False)
@@ -98,9 +99,8 @@ def _certify(
     subject = Subject(
         NODE_USER_PREFIX + instance.hostname, (NODE_GROUP,), (instance.hostname,), (address,)
     )
-    authority = Identity(keys.ca_certificate, keys.ca_key)
     lifetime = installation_of(tx).certificate_lifetime
     try:
-        return sign_request(authority, subject, signing_request, lifetime)
+        return sign_request(keys.authority, subject, signing_request, lifetime)
     except ValueError as error:
         raise _Refused(HTTPStatus.BAD_REQUEST, str(error)) from None

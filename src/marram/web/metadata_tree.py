@@ -1,7 +1,7 @@
 """What the metadata service tells an instance about itself."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from marram.cloud.ec2.instances import ROOT_DEVICE
@@ -12,7 +12,7 @@ from marram.cloud.ec2.zones import zone_id
 from marram.cloud.iam.records import InstanceProfile, Role
 from marram.cloud.iam.roles import trusts_service
 from marram.cloud.iam.sessions import issue_session
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.cloud.transaction import Transaction
 from marram.images.releases import ARCHITECTURE
 
@@ -111,7 +111,7 @@ def _credentials(tx: Transaction, instance: Instance, role: Role) -> Document:
             "Code": "AssumeRoleUnauthorizedAccess",
             "Message": f"EC2 cannot assume the role {role.name}: "
             "its trust policy does not allow ec2.amazonaws.com.",
-            "LastUpdated": _timestamp(now()),
+            "LastUpdated": iso_time(now()),
         }
     session = issue_session(tx, role, instance.id, CREDENTIALS_LIFETIME, instance.id)
     return _success() | {
@@ -119,7 +119,7 @@ def _credentials(tx: Transaction, instance: Instance, role: Role) -> Document:
         "AccessKeyId": session.access_key_id,
         "SecretAccessKey": session.secret_access_key,
         "Token": session.session_token,
-        "Expiration": _timestamp(session.expires),
+        "Expiration": iso_time(session.expires),
     }
 
 
@@ -135,7 +135,7 @@ def _identity(instance: Instance, interface: NetworkInterface) -> Document:
         "instanceId": instance.id,
         "instanceType": instance.instance_type,
         "kernelId": None,
-        "pendingTime": _timestamp(instance.started),
+        "pendingTime": iso_time(instance.started),
         "privateIp": interface.address,
         "ramdiskId": None,
         "region": instance.region,
@@ -144,8 +144,4 @@ def _identity(instance: Instance, interface: NetworkInterface) -> Document:
 
 
 def _success() -> Document:
-    return {"Code": "Success", "LastUpdated": _timestamp(now())}
-
-
-def _timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"Code": "Success", "LastUpdated": iso_time(now())}

@@ -2,12 +2,9 @@
 
 import re
 import socket
-from functools import cache
-
-import msgspec
-from botocore.loaders import Loader
 
 from marram.cloud.ec2.records import Vpc
+from marram.cloud.ec2.zones import aws_regions
 from marram.cloud.eks.records import Cluster
 from marram.cloud.installation import AWS_DOMAINS, Installation, installation_of
 from marram.cloud.transaction import Transaction
@@ -15,6 +12,7 @@ from marram.guest.metadata import ADDRESS
 from marram.guest.site_settings import SiteSettings
 from marram.pki.certificates import root_of
 from marram.web.http import Request, Response
+from marram.web.json_bodies import json_response
 
 # Not every program reads a range, so the addresses that scripts use are spelled out too.
 LOCAL = ("localhost", "127.0.0.1", ADDRESS, "127.0.0.0/8", "169.254.0.0/16")
@@ -26,8 +24,8 @@ def answer_with_settings(tx: Transaction, vpc_id: str, request: Request) -> Resp
     if request.method != "POST":
         return Response(405, headers={"allow": "POST"})
     request.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 1)
-    body = msgspec.json.encode(site_settings(tx, tx.require(Vpc, vpc_id)))
-    return Response(200, body, "application/json", {"connection": "close"})
+    settings = site_settings(tx, tx.require(Vpc, vpc_id))
+    return json_response(settings, headers={"connection": "close"})
 
 
 def site_settings(tx: Transaction, vpc: Vpc) -> SiteSettings:
@@ -41,7 +39,7 @@ def site_settings(tx: Transaction, vpc: Vpc) -> SiteSettings:
         direct = _reached_directly(tx, installation, vpc)
         for_scripts = _variables(proxy, [*direct, *(f".{d}" for d in AWS_DOMAINS)])
         # Only ECR's names, since other registries keep their layers under amazonaws.com.
-        regions = sorted({vpc.region, installation.region, *_aws_regions()}) if own_ecr else []
+        regions = sorted({vpc.region, installation.region, *aws_regions()}) if own_ecr else []
         ecr = (f".dkr.ecr.{region}.amazonaws.com" for region in regions)
         for_containerd = _variables(proxy, [*direct, *ecr])
     return SiteSettings(
@@ -63,10 +61,3 @@ def _variables(proxy: str, direct: list[str]) -> dict[str, str]:
     """In both cases, since programs differ on which they read."""
     lower = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ",".join(direct)}
     return lower | {name.upper(): value for name, value in lower.items()}
-
-
-@cache
-def _aws_regions() -> tuple[str, ...]:
-    loader = Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
-    (standard,) = (p for p in loader.load_data("partitions")["partitions"] if p["id"] == "aws")
-    return tuple(standard["regions"])

@@ -13,10 +13,11 @@ from marram.cloud.eks.access import entry_for
 from marram.cloud.eks.access_policies import Action
 from marram.cloud.eks.logins import LoginRefused, filled, log_in
 from marram.cloud.eks.records import Cluster, ClusterKeys, authenticator_blob
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.cloud.transaction import Transaction
 from marram.kube.objects import Object
 from marram.web.http import Request, Response
+from marram.web.json_bodies import MALFORMED, json_response
 
 _PATH = re.compile(r"/clusters/([0-9a-f]{32})/(authenticate|authorize)")
 
@@ -59,9 +60,9 @@ class Webhooks:
         review = self._review_token if path[2] == "authenticate" else _review_access
         try:
             answer = review(tx, cluster, request.body)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except MALFORMED as error:
             return Response(400, f"The review is malformed: {error}".encode())
-        return Response(200, msgspec.json.encode(answer), "application/json")
+        return json_response(answer)
 
     def _review_token(self, tx: Transaction, cluster: Cluster, body: bytes) -> Object:
         token = msgspec.json.decode(body, type=_TokenReview).spec.token
@@ -83,7 +84,7 @@ class Webhooks:
 
     def _log(self, cluster: Cluster, level: str, message: str, /, **more: object) -> None:
         if "authenticator" in cluster.log_types:
-            fields = {"time": f"{now():%Y-%m-%dT%H:%M:%SZ}", "level": level, "msg": message, **more}
+            fields = {"time": iso_time(now()), "level": level, "msg": message, **more}
             line = " ".join(f"{key}={json.dumps(value)}" for key, value in fields.items())
             name = authenticator_blob(cluster.id)
             # A full disk must not keep anyone from signing in.

@@ -14,7 +14,7 @@ from marram.api.acm.lookup import certificate_named, on_certificate, requested_t
 from marram.api.acm.shapes import extension, in_use_by
 from marram.api.acm.tags import tagged
 from marram.api.operation import Access, Call, Shape, operation
-from marram.cloud.acm.certificates import Certificate
+from marram.cloud.acm.certificates import Certificate, certificates_in
 from marram.cloud.acm.issuing import check_request, issue_certificate, key_for, renew, within
 from marram.cloud.database import Database
 from marram.cloud.quotas import DEFAULTS, require_room
@@ -167,15 +167,11 @@ def delete_certificate(call: Call, request: Shape) -> Shape:
     return {}
 
 
-def _all(tx: Transaction, call: Call) -> list[Certificate]:
-    return tx.all(Certificate, account=call.account, region=call.region, deleting=False)
-
-
 def _first_try(
     tx: Transaction, call: Call, token: str | None, names: tuple[str, ...]
 ) -> Certificate | None:
     """Unlike other services' tokens, ACM's may come again with other names."""
-    for each in _all(tx, call) if token else ():
+    for each in certificates_in(tx, call.account, call.region) if token else ():
         recent = now() < each.created + TOKEN_LIFETIME
         if recent and (each.idempotency_token, each.names) == (token, names):
             return each

@@ -3,7 +3,7 @@
 from marram.api.acm.lookup import certificate_named, on_certificate
 from marram.api.acm.shapes import detail_shape, summary_shape
 from marram.api.operation import Call, Shape, any_resource, operation
-from marram.cloud.acm.certificates import Certificate
+from marram.cloud.acm.certificates import Certificate, certificates_in
 from marram.wire.errors import AwsError
 
 
@@ -49,9 +49,7 @@ def list_certificates(call: Call, request: Shape) -> Shape:
     key_types = request.get("Includes", {}).get("keyTypes")
     summaries = (
         _Summary(call, each, newest_first=request.get("SortOrder") == "DESCENDING")
-        for each in call.tx.all(
-            Certificate, account=call.account, region=call.region, deleting=False
-        )
+        for each in certificates_in(call.tx, call.account, call.region)
         if (each.key_algorithm in key_types if key_types else _listed_by_default(each))
     )
     return {"CertificateSummaryList": [each for each in summaries if _fits(each, request)]}

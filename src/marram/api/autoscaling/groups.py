@@ -21,7 +21,7 @@ from marram.cloud.autoscaling.scaling import instances_of, resize
 from marram.cloud.ec2.records import Subnet
 from marram.cloud.ec2.zones import zone_id
 from marram.cloud.elb.records import TargetGroup
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import shown
 
@@ -141,7 +141,7 @@ def _shape(tx: Transaction, group: AutoScalingGroup, with_instances: bool) -> Sh
         "VPCZoneIdentifier": ",".join(group.subnet_ids),
         "Instances": [instance_shape(tx, group, each) for each in instances],
         "SuspendedProcesses": [
-            {"ProcessName": name, "SuspensionReason": f"User suspended at {since:%FT%TZ}"}
+            {"ProcessName": name, "SuspensionReason": f"User suspended at {iso_time(since)}"}
             for name, since in group.suspended.items()
         ],
         "Tags": tag_shapes(group),

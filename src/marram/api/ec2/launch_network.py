@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from marram.api.ec2.interfaces import ADDRESS_MEMBERS
-from marram.api.ec2.kinds import GROUP, INTERFACE, SUBNET
+from marram.api.ec2.kinds import INTERFACE, SUBNET
 from marram.api.ec2.parameters import Request, at_most_one
-from marram.api.ec2.security_groups import group_named
+from marram.api.ec2.security_groups import launch_group_ids
 from marram.api.ec2.vpcs import default_vpc
 from marram.api.ec2.zones import requested_zone
 from marram.api.operation import Call
@@ -44,12 +44,9 @@ def launch_network(call: Call, request: Request) -> LaunchNetwork:
         subnet = _subnet(call, interface.subnet_id, zone)
         return LaunchNetwork(subnet, interface.group_ids, specification, interface)
     subnet = _subnet(call, specification.get("SubnetId"), zone)
-    groups = [
-        *GROUP.get_each(call, specification.get("Groups", [])),
-        *(group_named(call, subnet.vpc_id, name) for name in request.get("SecurityGroups", [])),
-    ]
-    group_ids = usable_groups(call.tx, subnet.vpc_id, (group.id for group in groups))
-    return LaunchNetwork(subnet, group_ids, specification)
+    ids, names = specification.get("Groups", []), request.get("SecurityGroups", [])
+    group_ids = launch_group_ids(call, subnet.vpc_id, ids, names)
+    return LaunchNetwork(subnet, usable_groups(call.tx, subnet.vpc_id, group_ids), specification)
 
 
 def _specification(request: Request) -> Request:

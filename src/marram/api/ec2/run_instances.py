@@ -8,22 +8,16 @@ from marram.api.ec2.access import access_by_id, access_to, access_to_create, ins
 from marram.api.ec2.images import cached_image
 from marram.api.ec2.instance_attributes import changed_metadata
 from marram.api.ec2.instance_shapes import reservation_shapes
-from marram.api.ec2.interfaces import (
-    configured,
-    primary_address,
-    require_free,
-)
+from marram.api.ec2.interfaces import configured, primary_address, require_free
 from marram.api.ec2.key_pairs import access_to_key
 from marram.api.ec2.kinds import GROUP, INSTANCE, INTERFACE, LAUNCH_TEMPLATE, VPC, arn
-from marram.api.ec2.launch_network import (
-    LaunchNetwork,
-    launch_network,
-)
+from marram.api.ec2.launch_network import LaunchNetwork, launch_network
 from marram.api.ec2.launch_template_lookup import laid_over, users_template_in, version_of
 from marram.api.ec2.launch_volumes import further_volumes
 from marram.api.ec2.parameters import Request, required
 from marram.api.ec2.volumes import access_to_new_volume
 from marram.api.operation import Access, Call, Replay, Shape, operation
+from marram.api.pass_role import passing_role
 from marram.cloud.ec2.address_pool import AddressPool
 from marram.cloud.ec2.instance_types import DEFAULT_TYPE
 from marram.cloud.ec2.instances import LaunchSpec, launch
@@ -65,7 +59,7 @@ def _access(call: Call, request: Request) -> Iterator[Access]:
     profile = _profile(call, request)
     if profile and profile.role_id:
         role = call.tx.require(Role, profile.role_id)
-        yield Access(role.arn, {"iam:PassedToService": ["ec2.amazonaws.com"]}, "iam:PassRole")
+        yield passing_role(role.arn, "ec2.amazonaws.com")
 
 
 def _reservation(call: Call, request: Request, id: str) -> Shape:

@@ -118,6 +118,14 @@ def group_named(call: Call, vpc_id: str, name: str) -> SecurityGroup:
     raise AwsError(GROUP.not_found, f"The security group '{name}' does not exist in {vpc_id}.")
 
 
+def launch_group_ids(
+    call: Call, vpc_id: str, ids: Iterable[str], names: Iterable[str]
+) -> list[str]:
+    """A launch may give its groups both ways."""
+    groups = [*GROUP.get_each(call, ids), *(group_named(call, vpc_id, name) for name in names)]
+    return [group.id for group in groups]
+
+
 def group_identifiers(tx: Transaction, ids: Iterable[str]) -> list[Shape]:
     return [{"GroupId": id, "GroupName": tx.require(SecurityGroup, id).name} for id in ids]
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from functools import cache
-from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from marram.api.ec2.filters import filtered, member
@@ -12,7 +9,7 @@ from marram.api.ec2.parameters import Request, at_most_one
 from marram.api.operation import Call, Shape, any_resource, operation
 from marram.cloud.ec2.default_vpc import find_default_vpc
 from marram.cloud.ec2.interfaces import MAX_GROUPS
-from marram.cloud.ec2.zones import zone_id, zone_names
+from marram.cloud.ec2.zones import aws_regions, zone_id, zone_names
 from marram.cloud.installation import installation_of
 from marram.wire.errors import AwsError
 
@@ -121,10 +118,3 @@ def _one_of(given: str, zones: dict[str, str]) -> str:
             f"Invalid availability zone: '{given}'. This region has {', '.join(zones)}.",
         )
     return zones[given]
-
-
-@cache
-def aws_regions() -> list[str]:
-    partitions = json.loads((files("botocore") / "data/partitions.json").read_bytes())["partitions"]
-    (commercial,) = (partition for partition in partitions if partition["id"] == "aws")
-    return [name for name in commercial["regions"] if name != "aws-global"]

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from marram.api.eks.lookup import cluster_named, find_cluster, still_there
+from marram.api.eks.lookup import cluster_named, find_cluster, refuse_if_deleting, still_there
 from marram.api.eks.permissions import on_cluster, tagging
 from marram.api.eks.tags import merged_tags
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.eks.access import AccessEntry, new_entry, principal_path
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.records import Cluster, eks_arn
+from marram.cloud.iam.entities import actor_by_arn
 from marram.cloud.iam.records import Role, User
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
@@ -73,8 +74,7 @@ _REPLAY = Replay(lambda result: result["accessEntry"]["accessEntryArn"], _as_it_
 )
 def create_access_entry(call: Call, request: Shape) -> Shape:
     cluster, arn = cluster_with_entries(call, request), request["principalArn"]
-    if cluster.deleting:
-        raise AwsError("InvalidRequestException", f"The cluster {cluster.name} is being deleted.")
+    refuse_if_deleting(cluster)
     type = request.get("type") or "STANDARD"
     if type not in ("STANDARD", "EC2_LINUX"):
         raise invalid_parameter(
@@ -157,7 +157,7 @@ def _find(call: Call, cluster: Cluster, principal_arn: str) -> AccessEntry | Non
 
 
 def _principal(call: Call, arn: str) -> Role | User:
-    principal = call.tx.find(Role, arn=arn) or call.tx.find(User, arn=arn)
+    principal = actor_by_arn(call.tx, arn)
     if principal is None:
         raise invalid_parameter(
             f"The specified principalArn is invalid: invalid principal. {shown(arn)} is not the "

@@ -18,7 +18,7 @@ from marram.api.eks.lookup import addon_named, cluster_named, still_there
 from marram.api.eks.permissions import addon_pattern, on_addon, on_cluster, tagging
 from marram.api.eks.pod_identity import role_for_pods
 from marram.api.eks.tags import merged_tags
-from marram.api.eks.updates import SAME_UPDATE, update_shape
+from marram.api.eks.updates import SAME_UPDATE, param_name, update_shape
 from marram.api.operation import Access, Call, Replay, Shape, operation
 from marram.cloud.eks.addon_catalogue import CORE, Offer, check_label, find_offer, offers
 from marram.cloud.eks.addon_values import check_values, read_values
@@ -144,7 +144,7 @@ def update_addon(call: Call, request: Shape) -> Shape:
     if "podIdentityAssociations" in request:
         set_associations(call, cluster, addon, offer, request["podIdentityAssociations"])
     params = {
-        name[0].upper() + name[1:]: value if isinstance(value, str) else json.dumps(value)
+        param_name(name): value if isinstance(value, str) else json.dumps(value)
         for name, value in request.items()
         if name in CHANGEABLE
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from ipaddress import IPv4Network
 
-from marram.cloud.ec2.cidrs import parse_block
+from marram.cloud.ec2.cidrs import PRIVATE_RANGES, parse_block
 from marram.cloud.ec2.interfaces import usable_groups
 from marram.cloud.ec2.records import Subnet, Vpc
 from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
@@ -12,7 +12,6 @@ from marram.cloud.transaction import Transaction
 MAX_GROUPS = 5
 MAX_PUBLIC_CIDRS = 40
 SERVICE_NETMASKS = range(12, 25)
-PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
 DEFAULT_SERVICE_CIDRS = ("10.100.0.0/16", "172.20.0.0/16")
 
 

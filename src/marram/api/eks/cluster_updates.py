@@ -8,7 +8,7 @@ import msgspec
 from marram.api.eks import cluster_network, cluster_settings
 from marram.api.eks.lookup import cluster_named, subnets_named
 from marram.api.eks.permissions import on_cluster, to_update_cluster
-from marram.api.eks.updates import SAME_UPDATE, update_shape
+from marram.api.eks.updates import SAME_UPDATE, param_name, update_shape
 from marram.api.operation import Call, Shape, operation
 from marram.cloud.ec2.records import NetworkInterface, Vpc
 from marram.cloud.eks.clusters import (
@@ -106,7 +106,7 @@ def _network(call: Call, cluster: Cluster, config: Shape) -> Change:
         private_access=private,
         public_access_cidrs=cidrs,
     )
-    params = {name[0].upper() + name[1:]: json.dumps(value) for name, value in config.items()}
+    params = {param_name(name): json.dumps(value) for name, value in config.items()}
     return changed, "EndpointAccessUpdate" if moved == cluster else "VpcConfigUpdate", params
 
 

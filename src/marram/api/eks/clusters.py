@@ -27,7 +27,7 @@ from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.leftovers import adopt_balancers
 from marram.cloud.eks.member_health import member_issues
 from marram.cloud.eks.nodegroups import Nodegroup
-from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus, Issue
+from marram.cloud.eks.records import Cluster, ClusterKeys, Issue, cluster_status
 from marram.cloud.eks.restores import ClusterRestore
 from marram.cloud.eks.stopped_parts import busy
 from marram.cloud.eks.stopping import stop_issues
@@ -167,7 +167,7 @@ def _draft(call: Call, request: Shape) -> Cluster:
 def _issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
     if cluster.deleting:
         return teardown_issues(tx, cluster)
-    status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
+    status = cluster_status(tx, cluster)
     return [*stop_issues(tx, cluster), *status.issues, *member_issues(tx, cluster)]
 
 

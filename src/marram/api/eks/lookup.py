@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TypeVar
 
+from marram.api.ec2.kinds import SUBNET
 from marram.api.operation import Call
 from marram.cloud.ec2.records import Subnet
 from marram.cloud.eks.addons import Addon
@@ -30,6 +31,11 @@ def cluster_named(call: Call, name: str) -> Cluster:
     if cluster := find_cluster(call, name):
         return cluster
     raise AwsError("ResourceNotFoundException", f"No cluster found for name: {name[:100]}.")
+
+
+def refuse_if_deleting(cluster: Cluster) -> None:
+    if cluster.deleting:
+        raise AwsError("InvalidRequestException", f"The cluster {cluster.name} is being deleted.")
 
 
 def find_nodegroup(call: Call, cluster_name: str, name: str) -> Nodegroup | None:
@@ -71,10 +77,15 @@ def check_name(what: str, name: str, limit: int) -> None:
         )
 
 
-def role_trusting(call: Call, arn: str, service: str, source_arn: str | None = None) -> Role:
+def role_named(call: Call, arn: str) -> Role:
     role = role_by_arn(call.tx, arn)
     if role is None or role.account != call.account:
         raise invalid_parameter(f"The role {shown(arn)} does not exist in account {call.account}.")
+    return role
+
+
+def role_trusting(call: Call, arn: str, service: str, source_arn: str | None = None) -> Role:
+    role = role_named(call, arn)
     if not trusts_service(role, service, source_arn):
         raise invalid_parameter(
             f"The role {arn} cannot be assumed: its trust policy does not allow {service}."
@@ -87,8 +98,7 @@ def subnets_named(call: Call, ids: Sequence[str]) -> list[Subnet]:
         raise invalid_parameter("No subnet is given.")
     subnets = []
     for id in dict.fromkeys(ids):
-        subnet = call.tx.get(Subnet, id)
-        if not subnet or (subnet.account, subnet.region) != (call.account, call.region):
+        if (subnet := SUBNET.find(call, id)) is None:
             raise invalid_parameter(f"The subnet ID {shown(id)} does not exist in {call.region}.")
         subnets.append(subnet)
     return subnets

@@ -6,11 +6,11 @@ from email.parser import BytesHeaderParser
 from msgspec.structs import replace
 
 from marram.api.ec2.access import access_to
-from marram.api.ec2.kinds import GROUP, LAUNCH_TEMPLATE
+from marram.api.ec2.kinds import LAUNCH_TEMPLATE
 from marram.api.ec2.launch_settings import plain_settings
 from marram.api.ec2.launch_template_lookup import find_template, users_template_in, version_of
 from marram.api.ec2.launch_volumes import checked_volume_size
-from marram.api.ec2.security_groups import group_named
+from marram.api.ec2.security_groups import launch_group_ids
 from marram.api.operation import Access, Call, Shape
 from marram.cloud.ec2.images import image_of_release
 from marram.cloud.ec2.instances import LaunchSpec
@@ -123,12 +123,9 @@ def _check_ami_type(group: Nodegroup, image_id: str | None) -> None:
 
 def _group_ids(call: Call, cluster: Cluster, data: Shape, interface: Shape) -> tuple[str, ...]:
     """As on EKS, a template's groups take the place of the cluster's."""
-    groups = [
-        *GROUP.get_each(call, [*data.get("SecurityGroupIds", []), *interface.get("Groups", [])]),
-        *(group_named(call, cluster.vpc_id, name) for name in data.get("SecurityGroups", [])),
-    ]
-    ids = [group.id for group in groups] or [cluster.security_group_id]
-    return usable_groups(call.tx, cluster.vpc_id, ids)
+    given = [*data.get("SecurityGroupIds", []), *interface.get("Groups", [])]
+    ids = launch_group_ids(call, cluster.vpc_id, given, data.get("SecurityGroups", []))
+    return usable_groups(call.tx, cluster.vpc_id, ids or [cluster.security_group_id])
 
 
 def _is_multipart(user_data: bytes) -> bool:

@@ -7,7 +7,7 @@ from marram.api.operation import Shape
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.records import Instance, SecurityGroup
 from marram.cloud.eks.clusters import held_groups
-from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.nodegroups import Nodegroup, nodegroup_status
 from marram.cloud.eks.nodes import blocked_drains
 from marram.cloud.eks.records import Issue
 from marram.cloud.eks.updates import updates_in_progress
@@ -17,7 +17,7 @@ from marram.cloud.transaction import Transaction
 def state_of(tx: Transaction, group: Nodegroup) -> str:
     if group.deleting:
         return "DELETING"
-    return "UPDATING" if updates_in_progress(tx, group) else _status(tx, group).state
+    return "UPDATING" if updates_in_progress(tx, group) else nodegroup_status(tx, group).state
 
 
 def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
@@ -70,13 +70,9 @@ def nodegroup_shape(tx: Transaction, group: Nodegroup) -> Shape:
 
 def _issues(tx: Transaction, group: Nodegroup) -> Sequence[Issue]:
     if not group.deleting:
-        return _status(tx, group).issues
+        return nodegroup_status(tx, group).issues
     key = AutoScalingGroup.key_of(group.id)
     held = held_groups(
         tx, group, "Ec2SecurityGroupDeletionFailure", tx.all(Instance, group_key=key)
     )
     return [*blocked_drains(tx, key), *held]
-
-
-def _status(tx: Transaction, group: Nodegroup) -> NodegroupStatus:
-    return tx.get(NodegroupStatus, group.id) or NodegroupStatus(id=group.id)

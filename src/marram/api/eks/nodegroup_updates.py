@@ -16,7 +16,7 @@ from marram.api.eks.nodegroup_config import (
 from marram.api.eks.nodegroup_launch import read_launch, read_source, to_launch_from
 from marram.api.eks.nodegroup_shapes import state_of
 from marram.api.eks.permissions import on_nodegroup
-from marram.api.eks.updates import SAME_UPDATE, update_shape
+from marram.api.eks.updates import SAME_UPDATE, param_name, update_shape
 from marram.api.operation import Access, Call, Shape, operation
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.autoscaling.scaling import current_spec, instances_of, resize
@@ -64,7 +64,7 @@ def update_config(call: Call, request: Shape) -> Shape:
     tx, group = call.tx, nodegroup_named(call, request["clusterName"], request["nodegroupName"])
     scaling, pace = request.get("scalingConfig", {}), request.get("updateConfig", {})
     marks = request.get("labels", {}) | request.get("taints", {})
-    params = {name[0].upper() + name[1:]: str(value) for name, value in (scaling | pace).items()}
+    params = {param_name(name): str(value) for name, value in (scaling | pace).items()}
     params |= {_PARAMS[name]: json.dumps(value) for name, value in marks.items() if value}
     repairs = request.get("nodeRepairConfig", {}).get("enabled")
     if repairs is not None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from marram.api.eks.lookup import find_addon, find_cluster, find_nodegroup
 from marram.api.operation import Access, Call, Shape
+from marram.api.pass_role import passing_role
 from marram.cloud.eks.records import eks_arn
 from marram.cloud.tags import tag_conditions
 
@@ -88,7 +89,7 @@ def _nodegroup_pattern(call: Call, cluster_name: str, name: str) -> str:
 
 
 def passing(role_arn: str) -> Access:
-    return Access(role_arn, {"iam:PassedToService": ["eks.amazonaws.com"]}, "iam:PassRole")
+    return passing_role(role_arn, "eks.amazonaws.com")
 
 
 def tagging(arn: str, tags: Mapping[str, str] | None) -> Iterator[Access]:

@@ -3,10 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from marram.api.eks.lookup import cluster_named, find_cluster, still_there
+from marram.api.eks.lookup import (
+    cluster_named,
+    find_cluster,
+    refuse_if_deleting,
+    role_named,
+    still_there,
+)
 from marram.api.eks.permissions import on_cluster, tagging
 from marram.api.eks.tags import merged_tags
 from marram.api.operation import Access, Call, Replay, Shape, operation
+from marram.api.pass_role import passing_role
 from marram.cloud.eks.errors import as_invalid_parameter, invalid_parameter
 from marram.cloud.eks.pod_identity import (
     PODS_SERVICE,
@@ -17,7 +24,6 @@ from marram.cloud.eks.pod_identity import (
 from marram.cloud.eks.records import Cluster, eks_arn
 from marram.cloud.iam.policy.documents import check_size, parse_policy
 from marram.cloud.iam.records import Role
-from marram.cloud.iam.roles import role_by_arn
 from marram.cloud.record import now
 from marram.cloud.tags import tag_conditions
 from marram.wire.errors import AwsError, shown
@@ -30,14 +36,11 @@ _ROLE_ARN = re.compile(r"arn:aws:iam::\d{12}:role/[!-~]{1,576}", re.ASCII)
 
 
 def passing_to_pods(role_arn: str) -> Access:
-    return Access(role_arn, {"iam:PassedToService": [PODS_SERVICE]}, "iam:PassRole")
+    return passing_role(role_arn, PODS_SERVICE)
 
 
 def role_for_pods(call: Call, arn: str) -> Role:
-    role = role_by_arn(call.tx, arn)
-    if role is None or role.account != call.account:
-        raise invalid_parameter(f"The role {shown(arn)} does not exist in account {call.account}.")
-    return role
+    return role_named(call, arn)
 
 
 def _to_create(call: Call, request: Shape) -> Iterator[Access]:
@@ -70,8 +73,7 @@ _REPLAY = Replay(lambda result: result["association"]["associationId"], _replaye
 )
 def create_pod_identity_association(call: Call, request: Shape) -> Shape:
     cluster = cluster_named(call, request["clusterName"])
-    if cluster.deleting:
-        raise AwsError("InvalidRequestException", f"The cluster {cluster.name} is being deleted.")
+    refuse_if_deleting(cluster)
     association = associate(
         call.tx,
         cluster,

@@ -87,6 +87,11 @@ def update_shape(tx: Transaction, update: Update) -> Shape:
     }
 
 
+def param_name(member: str) -> str:
+    """What an update's `params` call a request's member."""
+    return member[0].upper() + member[1:]
+
+
 def _cancellation(result: UpdateResult | None) -> Shape:
     if result is None:
         return {"status": "InProgress", "reason": "It is going back to the earlier version."}

@@ -15,10 +15,7 @@ from marram.cloud.ec2.records import ElasticIp, Subnet, Vpc
 from marram.cloud.elb.records import Listener, LoadBalancer, Rule, TargetGroup
 from marram.cloud.elb.routing import is_live
 from marram.cloud.iam.policy.variables import Context as Context
-from marram.cloud.tags import (
-    resource_tag_conditions,
-    tag_conditions,
-)
+from marram.cloud.tags import resource_tag_conditions, tag_conditions
 from marram.wire.errors import AwsError, shown
 
 R = TypeVar("R", LoadBalancer, Listener, Rule, TargetGroup)

@@ -43,3 +43,7 @@ def find_certificate(tx: Transaction, account: str, region: str, arn: str) -> Ce
     if found is None or found.deleting:
         return None
     return found if (found.account, found.region, found.arn) == (account, region, arn) else None
+
+
+def certificates_in(tx: Transaction, account: str, region: str) -> list[Certificate]:
+    return tx.all(Certificate, account=account, region=region, deleting=False)

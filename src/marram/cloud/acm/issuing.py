@@ -11,7 +11,6 @@ from datetime import timedelta
 from functools import partial
 
 import msgspec
-from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from marram.cloud.acm.certificates import Certificate
@@ -21,7 +20,7 @@ from marram.cloud.installation import AWS_DOMAINS, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
-from marram.pki.certificates import Identity, PrivateKey, issue_for_site, new_authority
+from marram.pki.certificates import Identity, PrivateKey, expiry_of, issue_for_site, new_authority
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.wire.errors import AwsError, shown
 
@@ -79,7 +78,7 @@ async def _tend(database: Database, id: str) -> Outcome:
     certificate = database.read().get(Certificate, id)
     if certificate is None or certificate.imported or certificate.deleting:
         return SETTLED
-    expiry = x509.load_pem_x509_certificate(certificate.certificate.encode()).not_valid_after_utc
+    expiry = expiry_of(certificate.certificate)
     # A site's own CA may have been renewed.
     current = certificate.chain == _authority(database.read(), certificate).certificate
     if current and (left := expiry - RENEW_AHEAD - now()) > timedelta():
@@ -91,8 +90,7 @@ async def _tend(database: Database, id: str) -> Outcome:
 def _authority(tx: Transaction, certificate: Certificate) -> Identity:
     if certificate.authority_key:
         return Identity(certificate.chain, certificate.authority_key)
-    installation = installation_of(tx)
-    return Identity(installation.ca_certificate, installation.ca_key)
+    return installation_of(tx).authority
 
 
 def _sign(tx: Transaction, certificate: Certificate, key: PrivateKey) -> Certificate:

@@ -9,6 +9,8 @@ from marram.wire.errors import AwsError
 NETMASKS = range(16, 29)
 """What a VPC's block or a subnet may have."""
 
+PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
+
 N = TypeVar("N", IPv4Network, IPv6Network)
 
 

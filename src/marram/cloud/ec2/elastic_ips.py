@@ -3,11 +3,7 @@
 from collections.abc import Mapping
 
 from marram.cloud.ec2.public_addresses import new_public_address
-from marram.cloud.ec2.records import (
-    ElasticIp,
-    ElasticIpAssociation,
-    NetworkInterface,
-)
+from marram.cloud.ec2.records import ElasticIp, ElasticIpAssociation, NetworkInterface
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
 
@@ -27,11 +23,9 @@ def associate(
     tx: Transaction, elastic_ip: ElasticIp, interface: NetworkInterface
 ) -> ElasticIpAssociation:
     """Both leave any association that they had."""
-    for former in (
-        *tx.all(ElasticIpAssociation, allocation_id=elastic_ip.id),
-        *tx.all(ElasticIpAssociation, interface_id=interface.id),
-    ):
+    if former := association_of(tx, elastic_ip):
         tx.delete(former)
+    disassociate(tx, interface)
     return tx.put(
         ElasticIpAssociation(
             id=new_id("eipassoc"),
@@ -43,3 +37,8 @@ def associate(
             interface_id=interface.id,
         )
     )
+
+
+def disassociate(tx: Transaction, interface: NetworkInterface) -> None:
+    for association in tx.all(ElasticIpAssociation, interface_id=interface.id):
+        tx.delete(association)

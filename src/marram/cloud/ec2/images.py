@@ -1,10 +1,10 @@
 """Node images. Each is an AMI and a `releaseVersion`, and a Kubernetes minor may have several."""
 
-import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import count
 
+from marram.cloud.ec2.ids import derived_id
 from marram.cloud.ec2.records import Instance
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
@@ -67,7 +67,7 @@ def add_image(
     today = f"{version}-{now():%Y%m%d}"
     names = (today if number == 1 else f"{today}.{number}" for number in count(1))
     name = next(name for name in names if not image_of_release(tx, name))
-    id = "ami-0" + hashlib.sha256(" ".join(layers).encode()).hexdigest()[:16]
+    id = derived_id("ami", *layers)
     return tx.put(
         NodeImage(
             id=id, version=version, release_version=name, description=description, layers=layers

@@ -6,7 +6,8 @@ from itertools import islice
 from math import ceil
 
 from marram.cloud.ec2.address_pool import PREFIX_SIZE, AddressPool
-from marram.cloud.ec2.records import ElasticIpAssociation, NetworkInterface, SecurityGroup, Subnet
+from marram.cloud.ec2.elastic_ips import disassociate
+from marram.cloud.ec2.records import NetworkInterface, SecurityGroup, Subnet
 from marram.cloud.ec2.security_groups import default_group
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
@@ -52,8 +53,7 @@ def draft_interface(
 
 def delete_interface(tx: Transaction, interface: NetworkInterface) -> None:
     """Its Elastic IP is free in the same instant."""
-    for association in tx.all(ElasticIpAssociation, interface_id=interface.id):
-        tx.delete(association)
+    disassociate(tx, interface)
     tx.delete(interface)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from ipaddress import IPv4Network
 
-from marram.cloud.ec2.cidrs import NETMASKS, parse_block
+from marram.cloud.ec2.cidrs import NETMASKS, PRIVATE_RANGES, parse_block
 from marram.cloud.ec2.records import NetworkAcl, RouteTable, Subnet, Vpc
 from marram.cloud.ec2.route_tables import associate, new_route_table
 from marram.cloud.ec2.security_groups import ALL_PROTOCOLS, DEFAULT_NAME, add_rule, new_group
@@ -19,7 +19,6 @@ _SPECIAL_RANGES = {
     "169.254.0.0/16": "the link-local range",
     "224.0.0.0/4": "the multicast range",
 }
-_RANGES_THAT_DO_NOT_MIX = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
 
 
 def new_vpc(tx: Transaction, account: str, region: str, cidr: str, tags: Mapping[str, str]) -> Vpc:
@@ -50,7 +49,7 @@ def add_block(tx: Transaction, vpc: Vpc, cidr: str) -> Vpc:
                     "CidrConflict",
                     f"The CIDR '{cidr}' covers the route to {route.destination} in {table.id}.",
                 )
-    for private in map(IPv4Network, _RANGES_THAT_DO_NOT_MIX):
+    for private in map(IPv4Network, PRIVATE_RANGES):
         if block.overlaps(private) and not IPv4Network(vpc.cidrs[0]).overlaps(private):
             raise AwsError(
                 "InvalidVpc.Range",

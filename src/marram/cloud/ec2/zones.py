@@ -1,9 +1,20 @@
 """Every region has the zones a to c. Names that depend on the region are made here too."""
 
+import json
 import re
+from functools import cache
+from importlib.resources import files
 
 ZONE_LETTERS = "abc"
 _COMPASS = re.compile("north|south|east|west|central|gov")
+
+
+@cache
+def aws_regions() -> tuple[str, ...]:
+    """Those that AWS really has. Any other name works too."""
+    partitions = json.loads((files("botocore") / "data/partitions.json").read_bytes())["partitions"]
+    (commercial,) = (partition for partition in partitions if partition["id"] == "aws")
+    return tuple(name for name in commercial["regions"] if name != "aws-global")
 
 
 def zone_names(region: str) -> list[str]:

@@ -8,25 +8,14 @@ import msgspec
 
 from marram.cloud.ec2.interfaces import new_interface
 from marram.cloud.ec2.public_addresses import new_public_address
-from marram.cloud.ec2.records import (
-    NetworkInterface,
-    PublicAddress,
-    SecurityGroup,
-    Subnet,
-    Vpc,
-)
-from marram.cloud.ec2.security_groups import add_rule, new_group
+from marram.cloud.ec2.records import NetworkInterface, PublicAddress, SecurityGroup, Subnet, Vpc
+from marram.cloud.ec2.security_groups import ALL_PROTOCOLS, add_rule, new_group
 from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.errors import invalid_parameter
 from marram.cloud.eks.members import make_founder, members_of
 from marram.cloud.eks.membership import Membership
-from marram.cloud.eks.records import (
-    Cluster,
-    ClusterKeys,
-    ClusterStatus,
-    Issue,
-    Member,
-)
+from marram.cloud.eks.records import Cluster, ClusterKeys, Issue, Member, cluster_status
+from marram.cloud.eks.service_subnets import CLUSTER_TAG
 from marram.cloud.eks.stopping import require_running
 from marram.cloud.eks.updates import Update, begin_update, updates_in_progress
 from marram.cloud.hosts import host_label, host_state
@@ -113,7 +102,7 @@ def cluster_state(tx: Transaction, cluster: Cluster) -> str:
         return "DELETING"
     if updates_in_progress(tx, cluster):
         return "UPDATING"
-    return (tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)).state
+    return cluster_status(tx, cluster).state
 
 
 def check_updatable(tx: Transaction, cluster: Cluster) -> None:
@@ -168,13 +157,13 @@ def _new_cluster_group(tx: Transaction, cluster: Cluster) -> SecurityGroup:
     name = f"eks-cluster-sg-{cluster.name}-{int(cluster.id[:7], 16)}"
     tags = {
         "Name": name,
-        f"kubernetes.io/cluster/{cluster.name}": "owned",
+        CLUSTER_TAG + cluster.name: "owned",
         "aws:eks:cluster-name": cluster.name,
     }
     vpc = tx.require(Vpc, cluster.vpc_id)
     description = "Made by EKS for the control plane and the managed nodes of one cluster."
     group = new_group(tx, vpc, name, description, tags=tags, owner=cluster.key)
-    add_rule(tx, group, egress=False, protocol="-1", peer_group_id=group.id)
+    add_rule(tx, group, egress=False, protocol=ALL_PROTOCOLS, peer_group_id=group.id)
     return group
 
 

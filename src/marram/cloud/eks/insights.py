@@ -12,7 +12,7 @@ from marram.cloud.eks.insight_records import ApiUse, ClientUse, NewObjects, Stat
 from marram.cloud.eks.kubernetes_apis import MOST_SKEW, moved, number_of
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import Node
-from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus
+from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus, cluster_status
 from marram.cloud.eks.updates import rollback_closes
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
@@ -62,8 +62,8 @@ class Insight:
 
 
 def insights_of(tx: Transaction, cluster: Cluster) -> list[Insight]:
-    status = tx.get(ClusterStatus, cluster.id)
-    if cluster.deleting or status is None or status.state != "ACTIVE":
+    status = cluster_status(tx, cluster)
+    if cluster.deleting or status.state != "ACTIVE":
         return []
     targets = {UPGRADE: moved(cluster.version, 1)}
     insights = [_kube_proxy(tx, cluster), *_deprecated_apis(tx, cluster), _authority(tx, cluster)]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from marram.cloud.eks.records import ClusterKeys, Member
-from marram.pki.certificates import Identity, Subject, issue
+from marram.pki.certificates import Subject, issue
 from marram.pki.tls import client_context
 
 if TYPE_CHECKING:
@@ -16,6 +16,6 @@ def connect_to_member(member: Member, keys: ClusterKeys) -> "KubeClient":
     # httpx is slow to import, and a service with no cluster does not need it.
     from marram.kube.client import KubeClient
 
-    identity = issue(Identity(keys.ca_certificate, keys.ca_key), ADMINISTRATOR)
+    identity = issue(keys.authority, ADMINISTRATOR)
     tls = client_context(keys.ca_certificate, identity)
     return KubeClient(f"https://{member.management_address}", tls)

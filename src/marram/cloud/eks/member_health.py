@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from marram.cloud.eks.endpoints import serves
 from marram.cloud.eks.membership import FULL_SIZE, Membership
-from marram.cloud.eks.records import Cluster, ClusterStatus, Issue, Member, MemberStatus
+from marram.cloud.eks.records import Cluster, Issue, Member, MemberStatus, cluster_status
 from marram.cloud.eks.stopping import is_stopped
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.hosts import host_label, host_state, is_up, must_vacate
@@ -13,8 +13,7 @@ from marram.cloud.transaction import Transaction
 
 
 def member_issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
-    status = tx.get(ClusterStatus, cluster.id)
-    if status is None or status.state != "ACTIVE" or is_stopped(tx, cluster.id):
+    if cluster_status(tx, cluster).state != "ACTIVE" or is_stopped(tx, cluster.id):
         return []
     causes = _causes(tx, cluster, Membership(tx, cluster))
     return [Issue("InternalFailure", cause, (cluster.arn,)) for cause in causes]

@@ -23,6 +23,7 @@ from marram.cloud.ec2.security_groups import ANYWHERE, add_rule, new_group
 from marram.cloud.eks.access import admit_nodes
 from marram.cloud.eks.node_config import Marks, Taint, user_data
 from marram.cloud.eks.records import Cluster, Issue, eks_arn
+from marram.cloud.eks.service_subnets import CLUSTER_TAG
 from marram.cloud.iam.instance_profiles import new_instance_profile
 from marram.cloud.iam.records import Role
 from marram.cloud.record import Record
@@ -138,6 +139,10 @@ class LaunchMarks(Record, frozen=True, kw_only=True):
     kind = "launch-marks"
 
     marks: Marks
+
+
+def nodegroup_status(tx: Transaction, group: Nodegroup) -> NodegroupStatus:
+    return tx.get(NodegroupStatus, group.id) or NodegroupStatus(id=group.id, owner=group.key)
 
 
 def add_nodegroup(
@@ -281,7 +286,7 @@ def _driver_tag(group: Nodegroup) -> dict[str, str]:
 
 def _discovery_tags(cluster: Cluster) -> dict[str, str]:
     return {
-        f"kubernetes.io/cluster/{cluster.name}": "owned",
+        CLUSTER_TAG + cluster.name: "owned",
         f"k8s.io/cluster-autoscaler/{cluster.name}": "owned",
         "k8s.io/cluster-autoscaler/enabled": "true",
     }

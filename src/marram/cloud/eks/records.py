@@ -10,6 +10,7 @@ import msgspec
 from marram.cloud.ec2.records import NetworkInterface, PublicAddress, Subnet
 from marram.cloud.installation import ServiceAddress
 from marram.cloud.record import Record
+from marram.cloud.transaction import Transaction
 from marram.pki.certificates import Identity
 
 ETCD_PORT = 2379
@@ -149,6 +150,10 @@ class ClusterKeys(Record, frozen=True, kw_only=True):
     shared_authorities: dict[str, Identity] = {}
     """Those of etcd and of the front proxy, once there have been several members."""
 
+    @property
+    def authority(self) -> Identity:
+        return Identity(self.ca_certificate, self.ca_key)
+
 
 class Member(Record, frozen=True, kw_only=True):
     """One copy of etcd, the API server, the controller manager and the scheduler."""
@@ -212,6 +217,10 @@ class MemberStatus(Record, frozen=True, kw_only=True):
 
     def uses(self) -> Iterable[str]:
         return [Member.key_of(self.id)]
+
+
+def cluster_status(tx: Transaction, cluster: Cluster) -> ClusterStatus:
+    return tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id, owner=cluster.key)
 
 
 def peer_url(address: str) -> str:

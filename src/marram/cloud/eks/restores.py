@@ -12,6 +12,7 @@ import msgspec
 
 from marram.cloud.ec2.records import Instance
 from marram.cloud.ec2.volume_records import Volume
+from marram.cloud.eks.kubernetes_apis import number_of
 from marram.cloud.eks.members import add_member
 from marram.cloud.eks.nodes import Node
 from marram.cloud.eks.records import Cluster, Member
@@ -177,7 +178,7 @@ def _unfit(cluster: Cluster, snapshot: ClusterSnapshot) -> str | None:
     if snapshot.state != "completed":
         return f"The snapshot is {snapshot.state}. {snapshot.problem or ''}".strip()
     # An API server reads what the one before it stored, as in an upgrade.
-    if _minor(cluster.version) - _minor(snapshot.version) not in (0, 1):
+    if number_of(cluster.version) - number_of(snapshot.version) not in (0, 1):
         return (
             f"The snapshot is of Kubernetes {snapshot.version}, and the cluster has "
             f"{cluster.version}. It takes snapshots of its own version, and of the one before."
@@ -197,7 +198,3 @@ def _volume_elsewhere(tx: Transaction, cluster: Cluster, snapshot: ClusterSnapsh
                 "the cluster's nodes. Detach it first."
             )
     return None
-
-
-def _minor(version: str) -> int:
-    return int(version.partition(".")[2])

@@ -6,9 +6,9 @@ from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.encryption import data_key_of
 from marram.cloud.eks.leftovers import made_by_controller
 from marram.cloud.eks.members import members_of
-from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.nodegroups import Nodegroup, nodegroup_status
 from marram.cloud.eks.nodes import Node
-from marram.cloud.eks.records import Cluster, ClusterStatus, Member, MemberStatus
+from marram.cloud.eks.records import Cluster, Member, MemberStatus, cluster_status
 from marram.cloud.eks.services import BalancedService
 from marram.cloud.eks.snapshots import member_of
 from marram.cloud.eks.stopping import ClusterStop, IncompleteStart
@@ -49,8 +49,7 @@ def busy(verb: str, cluster: Cluster, cause: str) -> AwsError:
 
 
 def require_active(tx: Transaction, cluster: Cluster, verb: str) -> None:
-    status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
-    if (state := "DELETING" if cluster.deleting else status.state) != "ACTIVE":
+    if (state := "DELETING" if cluster.deleting else cluster_status(tx, cluster).state) != "ACTIVE":
         raise busy(verb, cluster, f"it is {state}")
 
 
@@ -59,7 +58,7 @@ def require_settled(tx: Transaction, cluster: Cluster, verb: str) -> None:
     require_active(tx, cluster, verb)
     groups = tx.all(Nodegroup, cluster_id=cluster.id, deleting=False)
     for group in groups:
-        if (tx.get(NodegroupStatus, group.id) or NodegroupStatus(id="")).state == "CREATING":
+        if nodegroup_status(tx, group).state == "CREATING":
             raise busy(verb, cluster, f"its node group {group.name} is CREATING")
     for subject in (cluster, *groups, *tx.all(Addon, cluster_id=cluster.id)):
         for update in updates_in_progress(tx, subject):

@@ -3,16 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from marram.cloud.ec2.elastic_ips import associate, association_of
+from marram.cloud.ec2.elastic_ips import associate, association_of, disassociate
 from marram.cloud.ec2.interfaces import draft_interface, usable_groups
 from marram.cloud.ec2.public_addresses import new_public_address, release_public_addresses
-from marram.cloud.ec2.records import (
-    ElasticIp,
-    ElasticIpAssociation,
-    InternetGateway,
-    NetworkInterface,
-    Subnet,
-)
+from marram.cloud.ec2.records import ElasticIp, InternetGateway, NetworkInterface, Subnet
 from marram.cloud.elb.listeners import delete_listener
 from marram.cloud.elb.names import check_name
 from marram.cloud.elb.records import Attachment, BalancerType, LoadBalancer, Scheme, new_elb_id
@@ -221,6 +215,5 @@ def _detach(tx: Transaction, attachment: Attachment) -> None:
     if interface is None:
         return
     release_public_addresses(tx, interface)
-    for association in tx.all(ElasticIpAssociation, interface_id=interface.id):
-        tx.delete(association)
+    disassociate(tx, interface)
     tx.update(interface, deleting=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from ipaddress import IPv4Address, IPv4Network
 
+from marram.cloud.ec2.cidrs import PRIVATE_RANGES
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance, NetworkInterface, Subnet, Vpc
 from marram.cloud.elb.limits import TARGETS_PER_BALANCER, TARGETS_PER_GROUP, check_limit
@@ -14,9 +15,7 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError, shown
 
-PRIVATE_BLOCKS = tuple(
-    map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"))
-)
+PRIVATE_BLOCKS = tuple(map(IPv4Network, (*PRIVATE_RANGES, "100.64.0.0/10")))
 
 Endpoint = tuple[str, int]
 """An instance's id or an address, and a port."""

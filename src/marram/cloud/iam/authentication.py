@@ -6,7 +6,7 @@ from datetime import timedelta
 from marram.cloud.iam.callers import Caller
 from marram.cloud.iam.records import AccessKey, Role, User
 from marram.cloud.iam.sessions import read_claims
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
 from marram.wire.sigv4 import HttpRequest, Signature, read_signature, verify
@@ -71,7 +71,7 @@ def _session(tx: Transaction, key_id: str, token: str) -> tuple[Caller, str]:
         raise AwsError(
             "ExpiredToken",
             "The security token included in the request is expired: "
-            f"the session {claims.name} ended at {claims.expires:%Y-%m-%dT%H:%M:%SZ}.",
+            f"the session {claims.name} ended at {iso_time(claims.expires)}.",
             403,
         )
     role = tx.get(Role, claims.role_id)

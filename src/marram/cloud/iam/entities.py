@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from marram.cloud.iam.records import Entity, unique_id
+from marram.cloud.iam.records import Entity, Role, User, unique_id
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
 
@@ -31,3 +31,8 @@ def require_named(tx: Transaction, kind: type[E], account: str, name: str) -> E:
     if entity is None:
         raise AwsError("NoSuchEntity", f"The {kind.noun()} with name {name} cannot be found.", 404)
     return entity
+
+
+def actor_by_arn(tx: Transaction, arn: str) -> User | Role | None:
+    """Of any account."""
+    return tx.find(User, arn=arn) or tx.find(Role, arn=arn)

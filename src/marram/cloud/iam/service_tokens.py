@@ -12,7 +12,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 
 from marram.cloud.eks.records import Cluster, ClusterKeys
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.cloud.transaction import Transaction
 from marram.pki.key_sets import ALGORITHM
 from marram.wire.errors import AwsError, shown
@@ -90,7 +90,7 @@ def _check_times(claims: TokenClaims) -> None:
     time = now().timestamp()
     if claims.exp <= time:
         ended = datetime.fromtimestamp(claims.exp, UTC)
-        message = f"Token expired: that of {claims.sub} ended at {ended:%Y-%m-%dT%H:%M:%SZ}."
+        message = f"Token expired: that of {claims.sub} ended at {iso_time(ended)}."
         raise AwsError(EXPIRED_TOKEN, message, 400)
     if claims.nbf > time + CLOCK_SKEW_SECONDS:
         raise invalid_token(f"The token is not valid for another {claims.nbf - time:.0f} seconds.")

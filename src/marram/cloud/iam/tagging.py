@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from marram.cloud.iam.records import Entity, Identity
-from marram.cloud.tags import (
-    merge_or_refuse,
-    resource_tag_conditions,
-)
+from marram.cloud.tags import merge_or_refuse, resource_tag_conditions
 from marram.wire.errors import AwsError
 
 

@@ -7,7 +7,7 @@ trusted, and the policy then reads back with the old id, which shows Terraform t
 import json
 from collections.abc import Callable
 
-from marram.cloud.iam.entities import find_named
+from marram.cloud.iam.entities import actor_by_arn, find_named
 from marram.cloud.iam.policy.documents import account_principal, check_size, parse_policy
 from marram.cloud.iam.policy.evaluation import Decision, Request, evaluate
 from marram.cloud.iam.policy.syntax import MalformedPolicy, one_or_more
@@ -62,7 +62,7 @@ def _stored_name(tx: Transaction, account: str, name: str) -> str:
             if role := find_named(tx, Role, owner, role_name):
                 return role.session_id(session)
         case ["arn", _, _, _, owner, _]:
-            if identity := tx.find(User, arn=name) or tx.find(Role, arn=name):
+            if identity := actor_by_arn(tx, name):
                 return identity.id
         case [id, *_]:
             owner = account

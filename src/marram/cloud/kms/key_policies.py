@@ -4,11 +4,11 @@ import json
 
 from marram.cloud.iam.authorization import ResourcePolicy, authorize_by_resource
 from marram.cloud.iam.callers import Caller
+from marram.cloud.iam.entities import actor_by_arn
 from marram.cloud.iam.policy.documents import account_principal
 from marram.cloud.iam.policy.resource_policies import parse_resource_policy
 from marram.cloud.iam.policy.syntax import MalformedPolicy
 from marram.cloud.iam.policy.variables import Context
-from marram.cloud.iam.records import Role, User
 from marram.cloud.kms.records import Key
 from marram.cloud.transaction import Transaction
 from marram.wire.errors import AwsError
@@ -62,4 +62,4 @@ def _is_missing(tx: Transaction, account: str, name: str) -> bool:
     own = f"arn:aws:iam::{account}:"
     if not name.startswith(own) or name.startswith((f"{own}root", f"{own}role/aws-service-role/")):
         return False
-    return not (tx.find(User, arn=name) or tx.find(Role, arn=name))
+    return actor_by_arn(tx, name) is None

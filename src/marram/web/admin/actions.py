@@ -25,6 +25,7 @@ from marram.images.cache import Cache
 from marram.reconcile.queue import WorkQueue
 from marram.web.faults import as_aws_error
 from marram.web.http import Request, Response
+from marram.web.json_bodies import MALFORMED, json_response
 from marram.web.observing.calls import ApiCall
 from marram.web.observing.observer import Observer, observed
 from marram.web.observing.waits import Waits, all_waits
@@ -101,7 +102,7 @@ class Admin:
         asked = _decode(call.request.body, kind)
         call.parameters = msgspec.to_builtins(asked, builtin_types=[bytes])
         answer = await handler(replace(self._context, caller=call.caller), asked)
-        return Response(200, msgspec.json.encode(answer), "application/json")
+        return json_response(answer)
 
     async def _scrape(self, observer: Observer, call: ApiCall) -> Response:
         database = self._context.database
@@ -129,5 +130,5 @@ def _basic_credentials(request: Request) -> tuple[str, str]:
 def _decode(body: bytes, kind: type) -> Any:
     try:
         return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise AwsError("ValidationError", f"The request is malformed: {error}") from None

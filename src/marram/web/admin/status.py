@@ -9,7 +9,7 @@ from marram.cloud.eks.endpoints import serves
 from marram.cloud.eks.leftovers import leftover_volumes
 from marram.cloud.eks.member_health import member_issues
 from marram.cloud.eks.members import members_of
-from marram.cloud.eks.records import Cluster, ClusterStatus, Member
+from marram.cloud.eks.records import Cluster, Member, cluster_status
 from marram.cloud.hosts import host_label
 from marram.cloud.installation import Host, installation_of
 from marram.cloud.placement import reserved_mib
@@ -65,7 +65,7 @@ def _member(tx: Transaction, member: Member) -> dict[str, Any]:
 
 
 def _cluster(tx: Transaction, cluster: Cluster) -> dict[str, Any]:
-    status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
+    status = cluster_status(tx, cluster)
     return {
         "name": cluster.name,
         "region": cluster.region,

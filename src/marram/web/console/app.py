@@ -17,7 +17,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 import marram.web.console.pages
-from marram.api.ec2.zones import aws_regions
+from marram.cloud.ec2.zones import aws_regions
 from marram.cloud.iam.console_passes import find_pass
 from marram.cloud.installation import installation_of
 from marram.store.interface import StoreError

@@ -2,13 +2,12 @@
 
 import uuid
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from marram.cloud.iam.callers import ANONYMOUS, Caller
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.web.observing.calls import ApiCall
 from marram.web.observing.redaction import HIDDEN, Redactor
 from marram.wire.errors import AwsError
@@ -30,7 +29,7 @@ def entry_of(call: ApiCall) -> Entry:
     entry: Entry = {
         "eventVersion": "1.10",
         "userIdentity": identity,
-        "eventTime": _time(now()),
+        "eventTime": iso_time(now()),
         "eventSource": SOURCES.get(call.service) or f"{call.service}.amazonaws.com",
         "eventName": call.name,
         "awsRegion": call.region or None,
@@ -64,7 +63,7 @@ def notice_of(name: str, details: dict[str, Any], like: Entry | None = None) -> 
     return {
         "eventVersion": "1.10",
         "userIdentity": like.get("userIdentity", {"type": "AWSService"}),
-        "eventTime": _time(now()),
+        "eventTime": iso_time(now()),
         "eventSource": SOURCES["marram"],
         "eventName": name,
         "sourceIPAddress": like.get("sourceIPAddress"),
@@ -120,7 +119,7 @@ def _principal(caller: Caller) -> dict[str, Any]:
         "accountId": caller.account,
         "userName": name,
     }
-    attributes = {"creationDate": _time(caller.session_issued), "mfaAuthenticated": "false"}
+    attributes = {"creationDate": iso_time(caller.session_issued), "mfaAuthenticated": "false"}
     context = {"sessionIssuer": issuer, "attributes": attributes}
     return {"type": "AssumedRole", **identity, "sessionContext": context}
 
@@ -136,7 +135,3 @@ def _bounded(element: Any) -> Any:
 
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-def _time(time: datetime) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -11,6 +11,7 @@ from marram.cloud.peer_calls import NoAnswer, call_peer
 from marram.cloud.rack import rack_of
 from marram.reconcile.queue import WorkQueue
 from marram.web.http import Request, Response
+from marram.web.json_bodies import json_response
 
 WAITS_PATH = "/waits"
 ANSWER_SECONDS = 2
@@ -32,7 +33,7 @@ def own_waits(queues: Sequence[WorkQueue], host: str | None = None) -> list[Wait
 
 
 async def answer_waits(queues: Sequence[WorkQueue], _: Request) -> Response:
-    return Response(200, msgspec.json.encode(own_waits(queues)), "application/json")
+    return json_response(own_waits(queues))
 
 
 async def all_waits(database: Database, queues: Sequence[WorkQueue], own_id: str) -> list[Waits]:

@@ -1,8 +1,7 @@
 """Refusals in the form of the OCI distribution specification, with ECR's messages."""
 
-import msgspec
-
 from marram.web.http import Response
+from marram.web.json_bodies import json_response
 from marram.wire.errors import AwsError
 
 CODES = {
@@ -30,7 +29,7 @@ CODES = {
 
 def refusal(error: AwsError, host: str) -> Response:
     code, status = CODES.get(error.code, (error.code, error.status or 400))
-    body = msgspec.json.encode({"errors": [{"code": code, "message": error.message}]})
+    body = {"errors": [{"code": code, "message": error.message}]}
     challenge = f'Basic realm="https://{host}/",service="ecr.amazonaws.com"'
     headers = {"www-authenticate": challenge} if status == 401 else {}
-    return Response(status, body, "application/json", headers)
+    return json_response(body, status, headers)

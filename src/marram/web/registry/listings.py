@@ -11,6 +11,7 @@ from marram.cloud.ecr.images import images_in, referrers_of
 from marram.cloud.ecr.manifests import OCI_INDEX, read_manifest
 from marram.cloud.ecr.records import Image
 from marram.web.http import Response
+from marram.web.json_bodies import json_response
 from marram.web.registry.exchange import Exchange, checked_digest
 from marram.wire.errors import AwsError, shown
 
@@ -58,5 +59,4 @@ def _page(
     given, headers = rest[: int(size)], {}
     if 0 < len(given) < len(rest):
         headers["link"] = f'<{path}?{urlencode({"n": size, "last": given[-1]})}>; rel="next"'
-    body = msgspec.json.encode(document | {member: given})
-    return Response(200, body, "application/json", headers)
+    return json_response(document | {member: given}, headers=headers)

@@ -14,6 +14,7 @@ from marram.cloud.installation import installation_of
 from marram.web.conditions import global_context
 from marram.web.faults import as_aws_error
 from marram.web.http import BrokenOff, Request, Response
+from marram.web.json_bodies import json_response
 from marram.web.observing.calls import ApiCall
 from marram.web.observing.observer import Observer, observed
 from marram.web.registry import downloads, listings, manifests, uploads
@@ -34,7 +35,7 @@ Endpoint = Callable[[Exchange], Awaitable[Response]]
 
 
 async def _ping(exchange: Exchange) -> Response:
-    return Response(200, b"{}", "application/json")
+    return json_response({})
 
 
 _NAMED_ENDPOINTS: Mapping[tuple[str, str], tuple[Endpoint, str]] = {
