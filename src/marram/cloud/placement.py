@@ -98,14 +98,14 @@ def require_room_again(
     members: Iterable[Member],
     instances: Iterable[Instance],
     balancers: Iterable[LoadBalancer],
-) -> None:
-    """For what was stopped to run again, each on the host that it has."""
+) -> dict[str, tuple[str, ...]]:
+    """For what was stopped to run again, each on the host that it has. Gives instances' GPUs."""
     members, instances, balancers = list(members), list(instances), list(balancers)
     for host_id in [each.host_id for part in (members, instances, balancers) for each in part]:
         if tx.get(Host, host_id) is None:
             raise NoCapacity(f"The host {host_id} was removed, and what it had has not yet moved.")
     try:
-        gpus_again(tx, instances)
+        gpus = gpus_again(tx, instances)
     except NoGpus as lack:
         raise NoCapacity(f"An instance's GPUs are not free. {lack}") from None
     needed: defaultdict[str, float] = defaultdict(float)
@@ -118,6 +118,7 @@ def require_room_again(
         needed[balancer.host_id] += BALANCER_MEMORY_MIB
     for host_id, mib in needed.items():
         _with_room(tx, [tx.require(Host, host_id)], mib)
+    return gpus
 
 
 def _lacks_memory(tx: Transaction, host: Host, demand: Demand) -> str | None:

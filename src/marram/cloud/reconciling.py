@@ -11,7 +11,7 @@ from functools import partial
 
 from marram.cloud.database import Change, Database
 from marram.cloud.record import Record
-from marram.cloud.transaction import on_read
+from marram.cloud.transaction import Transaction, on_read
 from marram.cloud.view import Topic
 from marram.reconcile.queue import Outcome, WorkQueue
 
@@ -24,6 +24,16 @@ class Reconciler:
     kind: type[Record] | None
     """`reconcile` gets the id of a record of this kind, which may be gone; with None, any key."""
     reconcile: Callable[[str], Awaitable[Outcome]]
+
+
+def transacting(
+    database: Database,
+    name: str,
+    kind: type[Record] | None,
+    step: Callable[[Transaction, str], Outcome],
+) -> Reconciler:
+    """A reconciler whose every pass is one transaction."""
+    return Reconciler(name, kind, lambda id: database.transact(lambda tx: step(tx, id)))
 
 
 @contextmanager

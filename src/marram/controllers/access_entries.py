@@ -3,7 +3,7 @@
 from marram.cloud.database import Database
 from marram.cloud.eks.access import AccessEntry
 from marram.cloud.eks.nodegroups import Nodegroup
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.controllers.aws_auth import auth_map_mirror, node_role_mapping
 from marram.controllers.kube_clients import KubeClients
@@ -12,9 +12,7 @@ from marram.reconcile.queue import SETTLED, Outcome
 
 def access_reconcilers(database: Database, clients: KubeClients) -> list[Reconciler]:
     return [
-        Reconciler(
-            "node-access", AccessEntry, lambda id: database.transact(lambda tx: _expire(tx, id))
-        ),
+        transacting(database, "node-access", AccessEntry, _expire),
         auth_map_mirror(database, clients),
         node_role_mapping(database, clients),
     ]

@@ -12,16 +12,14 @@ from marram.cloud.eks.nodes import nodes_of, ready_instances
 from marram.cloud.eks.stopping import is_stopped
 from marram.cloud.elb.records import TargetGroup
 from marram.cloud.elb.targets import deregister_targets, register_targets
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.wire.errors import AwsError
 
 
 def auto_scaling_controller(database: Database) -> Reconciler:
-    return Reconciler(
-        "auto-scaling", AutoScalingGroup, lambda id: database.transact(lambda tx: _scale(tx, id))
-    )
+    return transacting(database, "auto-scaling", AutoScalingGroup, _scale)
 
 
 def _scale(tx: Transaction, id: str) -> Outcome:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any
 
 from marram.cloud.database import Database
@@ -20,6 +20,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.mirroring import mirror_collection
 from marram.kube.objects import KubeError, Object, manifest
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -29,7 +30,7 @@ RETRY_SECONDS = 1.0
 
 
 def auth_map_mirror(database: Database, clients: KubeClients) -> Reconciler:
-    """A pass lasts as long as its watch. Logins read the record, and never wait for Kubernetes."""
+    """Logins read the record, and never wait for Kubernetes."""
 
     async def mirror(id: str, config_map: Object | None) -> None:
         version = config_map["metadata"]["resourceVersion"] if config_map else ""
@@ -45,16 +46,14 @@ def auth_map_mirror(database: Database, clients: KubeClients) -> Reconciler:
     async def reconcile(id: str) -> Outcome:
         if not _has_auth_map(database.read(), id):
             return SETTLED
-        try:
-            config_map, since = await _fetch(clients, id)
-            await mirror(id, config_map)
-            async with aclosing(clients.of(id).watch(CONFIG_MAPS, since)) as changes:
-                async for change, object in changes:
-                    if object["metadata"]["name"] == NAME:
-                        await mirror(id, None if change == "DELETED" else object)
-        except KubeError:
-            return Outcome(f"its API server, to watch {NAME}", RETRY_SECONDS)
-        return Outcome(again_in=0)
+
+        async def changed(object: Object, gone: bool) -> None:
+            if object["metadata"]["name"] == NAME:
+                await mirror(id, None if gone else object)
+
+        return await mirror_collection(
+            clients, id, CONFIG_MAPS, NAME, lambda maps: mirror(id, _among(maps)), changed
+        )
 
     return Reconciler("aws-auth-mirror", Cluster, reconcile)
 
@@ -95,17 +94,14 @@ def _note(tx: Transaction, id: str, **changes: Any) -> None:
         tx.update(_auth_map(tx, id), **changes)
 
 
-async def _fetch(clients: KubeClients, id: str) -> tuple[Object | None, str]:
-    """The ConfigMap if it exists, and the version to watch from."""
-    listing = await clients.of(id).get(CONFIG_MAPS)
-    named = (each for each in listing["items"] if each["metadata"]["name"] == NAME)
-    return next(named, None), listing["metadata"]["resourceVersion"]
+def _among(config_maps: list[Object]) -> Object | None:
+    return next((each for each in config_maps if each["metadata"]["name"] == NAME), None)
 
 
 async def _write_roles(
     clients: KubeClients, id: str, added: Collection[str], removed: Collection[str]
 ) -> None:
-    config_map, _ = await _fetch(clients, id)
+    config_map = _among((await clients.of(id).get(CONFIG_MAPS))["items"])
     old = (config_map or {}).get("data", {}).get("mapRoles", "")
     new = await asyncio.to_thread(with_node_roles, old, added, removed)
     if new == old:

@@ -12,7 +12,7 @@ from marram.cloud.eks.records import Cluster, ClusterKeys, Member, MemberStatus,
 from marram.cloud.eks.restores import restore_under_way
 from marram.cloud.eks.stopping import ClusterStop
 from marram.cloud.hosts import host_label, is_lost, is_up
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.controllers.etcd_members import ConnectEtcd, EtcdMembers, EtcdRefusal, connect_to_etcd
 from marram.controllers.kube_clients import KubeClients
@@ -34,7 +34,7 @@ def member_reconcilers(
 ) -> list[Reconciler]:
     return [
         membership_controller(database, connect),
-        Reconciler("lost-members", Member, lambda id: database.transact(lambda tx: _bury(tx, id))),
+        transacting(database, "lost-members", Member, _bury),
         client_follower(clients),
     ]
 

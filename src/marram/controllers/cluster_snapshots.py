@@ -18,7 +18,7 @@ from marram.cloud.eks.snapshots import (
 from marram.cloud.eks.stopping import is_stopped
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.installation import installation_of
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import is_serving
@@ -31,17 +31,11 @@ EXPIRING = ("schedule", "upgrade")
 
 
 def snapshot_controller(database: Database) -> Reconciler:
-    return Reconciler(
-        "cluster-snapshots",
-        ClusterSnapshot,
-        lambda id: database.transact(lambda tx: _complete(tx, id)),
-    )
+    return transacting(database, "cluster-snapshots", ClusterSnapshot, _complete)
 
 
 def snapshot_schedule(database: Database) -> Reconciler:
-    return Reconciler(
-        "snapshot-schedule", Cluster, lambda id: database.transact(lambda tx: _schedule(tx, id))
-    )
+    return transacting(database, "snapshot-schedule", Cluster, _schedule)
 
 
 def _complete(tx: Transaction, id: str) -> Outcome:

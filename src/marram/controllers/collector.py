@@ -3,7 +3,7 @@
 from marram.cloud.database import Database
 from marram.cloud.eks.leftovers import adopt_balancers
 from marram.cloud.eks.records import Cluster
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -11,9 +11,7 @@ NAMED_BLOCKERS = 8
 
 
 def collector(database: Database) -> Reconciler:
-    return Reconciler(
-        "collector", None, lambda key: database.transact(lambda tx: _collect(tx, key))
-    )
+    return transacting(database, "collector", None, _collect)
 
 
 def _collect(tx: Transaction, key: str) -> Outcome:

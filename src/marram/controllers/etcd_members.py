@@ -1,17 +1,18 @@
-"""The list of members that a cluster's etcd keeps, through its JSON gateway."""
+"""The list of members that a cluster's etcd keeps."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import msgspec
 
 from marram.cloud.eks.records import ETCD_PORT, ClusterKeys, Member
 from marram.pki.certificates import Subject, issue
 from marram.pki.tls import client_context
-
-if TYPE_CHECKING:
-    import httpx
+from marram.store import etcd_members
+from marram.store.etcd_client import EtcdClient
+from marram.store.interface import StoreError
 
 ANSWER_SECONDS = 10
 
@@ -21,9 +22,9 @@ class EtcdRefusal(Exception):
 
 
 class Peer(msgspec.Struct, frozen=True):
-    id: str = msgspec.field(name="ID")
-    urls: tuple[str, ...] = msgspec.field(name="peerURLs")
-    learner: bool = msgspec.field(name="isLearner", default=False)
+    id: str
+    urls: tuple[str, ...]
+    learner: bool = False
 
 
 class EtcdMembers(Protocol):
@@ -46,51 +47,34 @@ ConnectEtcd = Callable[[Member, ClusterKeys], AbstractAsyncContextManager[EtcdMe
 
 @asynccontextmanager
 async def connect_to_etcd(member: Member, keys: ClusterKeys) -> AsyncIterator[EtcdMembers]:
-    import httpx  # It is slow to import.
-
     authority = keys.shared_authorities["etcd-ca"]
-    async with httpx.AsyncClient(
-        base_url=f"https://{member.management_address}:{ETCD_PORT}/v3/cluster/member/",
-        verify=client_context(authority.certificate, issue(authority, Subject("marram"))),
-        trust_env=False,
-        timeout=ANSWER_SECONDS,
-    ) as http:
-        try:
-            yield _Gateway(http)
-        except (httpx.TransportError, OSError) as error:
-            raise EtcdRefusal(f"etcd gave no answer: {str(error) or repr(error)}") from error
+    tls = client_context(authority.certificate, issue(authority, Subject("marram")))
+    client = EtcdClient([f"https://{member.management_address}:{ETCD_PORT}"], tls, "Its etcd")
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            yield _Members(client)
+    except (StoreError, TimeoutError) as error:
+        raise EtcdRefusal(str(error) or "Its etcd gave no answer.") from error
+    finally:
+        await client.close()
 
 
-class _Listing(msgspec.Struct):
-    members: list[Peer]
-
-
-class _Gateway:
-    def __init__(self, http: "httpx.AsyncClient") -> None:
-        self._http = http
+class _Members:
+    def __init__(self, client: EtcdClient) -> None:
+        self._client = client
 
     async def peers(self) -> list[Peer]:
-        answer = await self._call("list", linearizable=True)
-        return msgspec.json.decode(answer, type=_Listing).members
+        members = await etcd_members.list_members(self._client)
+        return [Peer(each.id, (each.peer_url,), each.is_learner) for each in members]
 
     async def add_learner(self, url: str) -> None:
-        await self._call("add", peerURLs=[url], isLearner=True)
+        await etcd_members.add_learner(self._client, url)
 
     async def promote(self, peer: Peer) -> None:
-        await self._call("promote", ID=peer.id)
+        await etcd_members.promote(self._client, peer.id)
 
     async def move(self, peer: Peer, url: str) -> None:
-        await self._call("update", ID=peer.id, peerURLs=[url])
+        await etcd_members.move(self._client, peer.id, url)
 
     async def remove(self, peer: Peer) -> None:
-        await self._call("remove", ID=peer.id)
-
-    async def _call(self, verb: str, **request: object) -> bytes:
-        response = await self._http.post(verb, json=request)
-        if response.is_success:
-            return response.content
-        try:
-            cause = response.json()["message"]
-        except (ValueError, KeyError):
-            cause = response.text
-        raise EtcdRefusal(f"etcd refused to {verb}: {cause}")
+        await etcd_members.remove(self._client, peer.id)

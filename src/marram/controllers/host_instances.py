@@ -11,15 +11,13 @@ from marram.cloud.ec2.records import Instance, Machine
 from marram.cloud.eks.stopping import is_stopped_with_cluster
 from marram.cloud.hosts import host_label, is_lost, is_removed
 from marram.cloud.installation import Host
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
 
 def stranded_instances(database: Database) -> Reconciler:
-    return Reconciler(
-        "stranded-instances", Instance, lambda id: database.transact(lambda tx: _rescue(tx, id))
-    )
+    return transacting(database, "stranded-instances", Instance, _rescue)
 
 
 def _rescue(tx: Transaction, id: str) -> Outcome:

@@ -11,7 +11,7 @@ from marram.cloud.ec2.volume_placement import host_for_volume
 from marram.cloud.ec2.volume_records import Volume, VolumeStatus
 from marram.cloud.ec2.volumes import status_of
 from marram.cloud.hosts import host_label, host_state, is_lost, is_removed, is_up
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -19,9 +19,7 @@ REMOVED = "Its host was removed, and its data with it."
 
 
 def stranded_volumes(database: Database) -> Reconciler:
-    return Reconciler(
-        "stranded-volumes", Volume, lambda id: database.transact(lambda tx: _rescue(tx, id))
-    )
+    return transacting(database, "stranded-volumes", Volume, _rescue)
 
 
 def _rescue(tx: Transaction, id: str) -> Outcome:

@@ -6,7 +6,7 @@ from marram.cloud.database import Database
 from marram.cloud.hosts import HostState, HostStatus, host_lease
 from marram.cloud.installation import Host
 from marram.cloud.rack import JoinToken
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -57,6 +57,4 @@ def join_token_expiry(database: Database) -> Reconciler:
             tx.delete(token)
         return SETTLED
 
-    return Reconciler(
-        "join-tokens", JoinToken, lambda id: database.transact(lambda tx: expire(tx, id))
-    )
+    return transacting(database, "join-tokens", JoinToken, expire)

@@ -10,7 +10,7 @@ from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.leftovers import adopt_balancers
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import Record
 from marram.cloud.teardown import obstacles
 from marram.cloud.transaction import Transaction
@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 def late_adoption(database: Database) -> Reconciler:
     """On self-managed nodes, a controller can make load balancers until its cluster stops."""
-    return Reconciler("leftovers", Cluster, lambda id: database.transact(lambda tx: _adopt(tx, id)))
+    return transacting(database, "leftovers", Cluster, _adopt)
 
 
 def _adopt(tx: Transaction, id: str) -> Outcome:

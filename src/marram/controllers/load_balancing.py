@@ -3,14 +3,14 @@
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance
 from marram.cloud.elb.records import Target
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
 
 def load_balancing_reconcilers(database: Database) -> list[Reconciler]:
-    return [Reconciler("targets", Target, lambda id: database.transact(lambda tx: _expire(tx, id)))]
+    return [transacting(database, "targets", Target, _expire)]
 
 
 def _expire(tx: Transaction, id: str) -> Outcome:

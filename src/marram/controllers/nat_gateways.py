@@ -10,7 +10,7 @@ from marram.cloud.ec2.records import (
     NatGatewayStatus,
     NetworkInterface,
 )
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -21,11 +21,7 @@ PATIENCE = timedelta(minutes=1)
 
 
 def nat_reconcilers(database: Database) -> list[Reconciler]:
-    return [
-        Reconciler(
-            "NAT gateways", NatGateway, lambda id: database.transact(lambda tx: _reconcile(tx, id))
-        )
-    ]
+    return [transacting(database, "NAT gateways", NatGateway, _reconcile)]
 
 
 def _reconcile(tx: Transaction, id: str) -> Outcome:

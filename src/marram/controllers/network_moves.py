@@ -12,7 +12,7 @@ from marram.cloud.elb.observed import BalancerStatus, TargetHealth
 from marram.cloud.elb.records import LoadBalancer
 from marram.cloud.hosts import host_label, host_state, is_lost, is_up, must_vacate
 from marram.cloud.placement import NoCapacity, place_balancer
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -22,14 +22,8 @@ TARGETS_AT_ONCE = 500
 
 def network_moves(database: Database) -> list[Reconciler]:
     return [
-        Reconciler(
-            "balancer-moves",
-            LoadBalancer,
-            lambda id: database.transact(lambda tx: _balancer(tx, id)),
-        ),
-        Reconciler(
-            "nat-moves", NatGateway, lambda id: database.transact(lambda tx: _gateway(tx, id))
-        ),
+        transacting(database, "balancer-moves", LoadBalancer, _balancer),
+        transacting(database, "nat-moves", NatGateway, _gateway),
     ]
 
 

@@ -10,8 +10,8 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.mirroring import mirror_collection
 from marram.controllers.node_pods import is_ready, place_of
-from marram.kube.mirror import follow
 from marram.kube.objects import KubeError, Object
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -26,23 +26,19 @@ _PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]{8,17})")
 
 
 def node_mirror(database: Database, clients: KubeClients) -> Reconciler:
-    """A pass lasts as long as its watch, so a quiet cluster costs next to nothing."""
-
     async def reconcile(id: str) -> Outcome:
         if not is_serving(database.read(), id):
             return SETTLED
-        try:
-            await follow(
-                clients.of(id),
-                NODES,
-                lambda listing: database.transact(lambda tx: _mirror_all(tx, id, listing["items"])),
-                lambda node, gone: database.transact(
-                    lambda tx: (_forget if gone else _mirror)(tx, id, node)
-                ),
-            )
-        except KubeError:
-            return Outcome("its API server, to watch its Nodes", RETRY_SECONDS)
-        return Outcome(again_in=0)
+        return await mirror_collection(
+            clients,
+            id,
+            NODES,
+            "its Nodes",
+            lambda nodes: database.transact(lambda tx: _mirror_all(tx, id, nodes)),
+            lambda node, gone: database.transact(
+                lambda tx: (_forget if gone else _mirror)(tx, id, node)
+            ),
+        )
 
     return Reconciler("node-mirror", Cluster, reconcile)
 

@@ -28,7 +28,7 @@ EVALUATION_PERIOD = timedelta(seconds=LONGEST_SLEEP)
 
 
 def registry_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
-    def transacting(
+    def asking(
         name: str, kind: type[Record], tend: Callable[[str, Transaction], Outcome]
     ) -> Reconciler:
         return Reconciler(
@@ -36,9 +36,9 @@ def registry_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
         )
 
     return [
-        transacting("repositories", Repository, _tend_repository),
-        transacting("uploads", Upload, partial(_tend_upload, blobs)),
-        transacting("layers", Layer, _tend_layer),
+        asking("repositories", Repository, _tend_repository),
+        asking("uploads", Upload, partial(_tend_upload, blobs)),
+        asking("layers", Layer, _tend_layer),
         Reconciler("blobs", Blob, partial(_tend_blob, database, blobs)),
     ]
 

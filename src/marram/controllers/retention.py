@@ -8,9 +8,10 @@ from marram.cloud.database import Database
 from marram.cloud.eks.records import Cluster, authenticator_blob
 from marram.cloud.kms.keys import new_secret
 from marram.cloud.kms.records import Alias, Key, Material
+from marram.cloud.logs.expiry import expire_events
 from marram.cloud.logs.groups import LogGroup, archive_of
 from marram.cloud.rack import rack_of
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -21,13 +22,13 @@ LONGEST_SLEEP = 3600.0
 
 def retention_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
     return [
-        Reconciler("keys", Key, lambda id: database.transact(partial(_tend_key, id))),
+        transacting(database, "keys", Key, _tend_key),
         Reconciler("log-groups", LogGroup, partial(_tend_group, database, blobs)),
         Reconciler("login-logs", Cluster, partial(_forget_logins, database, blobs)),
     ]
 
 
-def _tend_key(id: str, tx: Transaction) -> Outcome:
+def _tend_key(tx: Transaction, id: str) -> Outcome:
     key = tx.get(Key, id)
     if key is None or (due := key.next_rotation if key.enabled else key.deletion_date) is None:
         return SETTLED
@@ -52,9 +53,8 @@ async def _tend_group(database: Database, blobs: Blobs, id: str) -> Outcome:
         if is_alone:
             await asyncio.to_thread(archive_of(blobs, group).remove)
         await database.transact(lambda tx: tx.update(tx.require(LogGroup, id), deleting=True))
-    elif group.retention_days and is_alone:
-        await asyncio.to_thread(archive_of(blobs, group).expire, group.oldest_kept())
-        return Outcome(again_in=LONGEST_SLEEP)
+    elif is_alone:
+        return await expire_events(blobs, group)
     return SETTLED
 
 

@@ -15,8 +15,8 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.leftovers import late_adoption
+from marram.controllers.mirroring import mirror_collection
 from marram.kube.events import REPEAT_SECONDS, Events
-from marram.kube.mirror import follow
 from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.wire.errors import AwsError
@@ -41,19 +41,16 @@ def service_reconcilers(database: Database, clients: KubeClients) -> list[Reconc
 
 
 async def _follow(database: Database, clients: KubeClients, id: str) -> Outcome:
-    """A pass lasts as long as its watch."""
     if not is_serving(database.read(), id):
         return SETTLED
-    try:
-        await follow(
-            clients.of(id),
-            SERVICES,
-            lambda listing: database.transact(lambda tx: _mirror_all(tx, id, listing["items"])),
-            lambda object, gone: database.transact(lambda tx: _mirror(tx, id, object, gone)),
-        )
-    except KubeError:
-        return Outcome("its API server, to watch its Services", RETRY_SECONDS)
-    return Outcome(again_in=0)
+    return await mirror_collection(
+        clients,
+        id,
+        SERVICES,
+        "its Services",
+        lambda objects: database.transact(lambda tx: _mirror_all(tx, id, objects)),
+        lambda object, gone: database.transact(lambda tx: _mirror(tx, id, object, gone)),
+    )
 
 
 def _mirror_all(tx: Transaction, cluster_id: str, objects: list[Object]) -> None:

@@ -3,15 +3,13 @@
 from marram.cloud.database import Database
 from marram.cloud.ec2.volume_records import Volume
 from marram.cloud.ec2.volumes import status_of
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
 
 
 def volume_reconcilers(database: Database) -> list[Reconciler]:
-    return [
-        Reconciler("attachments", Volume, lambda id: database.transact(lambda tx: _end(tx, id)))
-    ]
+    return [transacting(database, "attachments", Volume, _end)]
 
 
 def _end(tx: Transaction, id: str) -> Outcome:

@@ -7,7 +7,6 @@ service accounts that are known to have a role match a second entry, which refus
 import base64
 import json
 from collections.abc import Sequence
-from contextlib import aclosing
 from functools import partial
 
 from marram.cloud.database import Database
@@ -21,6 +20,7 @@ from marram.cloud.installation import WEBHOOK_PORT, installation_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.mirroring import mirror_collection
 from marram.kube.objects import KubeError, Object, manifest, path_of
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -131,26 +131,25 @@ def _among(names: Sequence[str]) -> Object:
 
 
 def _account_mirror(database: Database, clients: KubeClients) -> Reconciler:
-    """A pass lasts as long as its watch, and writes only when the set of names changes."""
+    """It writes only when the set of names changes."""
 
     async def reconcile(id: str) -> Outcome:
         if not is_serving(database.read(), id):
             return SETTLED
-        try:
-            listing = await clients.of(id).get(SERVICE_ACCOUNTS)
-            names = {_name_of(each) for each in listing["items"] if _names_a_role(each)}
-            remember = partial(_remember, cluster_id=id, names=names)
+        names: set[str] = set()
+        remember = partial(_remember, cluster_id=id, names=names)
+
+        async def listed(accounts: list[Object]) -> None:
+            names.update(_name_of(each) for each in accounts if _names_a_role(each))
             await database.transact(remember)
-            since = listing["metadata"]["resourceVersion"]
-            async with aclosing(clients.of(id).watch(SERVICE_ACCOUNTS, since)) as changes:
-                async for change, account in changes:
-                    wanted = change != "DELETED" and _names_a_role(account)
-                    if wanted != (_name_of(account) in names):
-                        names ^= {_name_of(account)}
-                        await database.transact(remember)
-        except KubeError:
-            return Outcome("its API server, to watch its service accounts", RETRY_SECONDS)
-        return Outcome(again_in=0)
+
+        async def changed(account: Object, gone: bool) -> None:
+            if (not gone and _names_a_role(account)) != (_name_of(account) in names):
+                names.symmetric_difference_update({_name_of(account)})
+                await database.transact(remember)
+
+        subject = "its service accounts"
+        return await mirror_collection(clients, id, SERVICE_ACCOUNTS, subject, listed, changed)
 
     return Reconciler("account-mirror", Cluster, reconcile)
 

@@ -1,7 +1,6 @@
 """Which handler answers at which address and path."""
 
 import socket
-from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 
@@ -23,6 +22,7 @@ from marram.web.issuer import Issuer
 from marram.web.join import Join
 from marram.web.metadata import Metadata
 from marram.web.registry.server import REGISTRY_PATH
+from marram.web.routing import by_prefix
 from marram.web.webhooks import Webhooks
 
 REVIEW_BYTES = 4 * 1024 * 1024
@@ -39,7 +39,7 @@ async def listen_in_edge(
         partial(_own_identity, installation),
         installation.certificate_lifetime,
     )
-    api = _by_prefix({ADMIN_PATH: Admin(context)}, gateway)
+    api = by_prefix({ADMIN_PATH: Admin(context)}, gateway)
     others: dict[str, Handler] = {
         installation.issuer_name: Issuer(database),
         installation.console_name: Console(context, api),
@@ -49,7 +49,7 @@ async def listen_in_edge(
         return await others.get(request.headers.get("host", ""), api)(request)
 
     injection = Injection(database, clients)
-    webhooks = _by_prefix({"/inject/": injection}, Webhooks(database, context.blobs))
+    webhooks = by_prefix({"/inject/": injection}, Webhooks(database, context.blobs))
     listeners = ExitStack()
     bind = partial(site.edge.listen, installation.api_address)
     listeners.callback((await gateway.listen(bind(API_PORT), tls, by_host)).close)
@@ -69,7 +69,7 @@ async def listen_in_vpc(
         partial(_authority_in_vpc, installation), lifetime=installation.certificate_lifetime
     )
     join, metadata_service = Join(database, vpc_id), Metadata(database, vpc_id)
-    own = _by_prefix({JOIN_PATH: join, REGISTRY_PATH: gateway.registry.mirror}, metadata_service)
+    own = by_prefix({JOIN_PATH: join, REGISTRY_PATH: gateway.registry.mirror}, metadata_service)
     listeners = ExitStack()
     listeners.callback((await listen(metadata, own)).close)
     listeners.callback((await gateway.listen(aws, tls)).close)
@@ -94,11 +94,3 @@ def _own_identity(installation: Installation) -> Identity:
     leaf = issue(authority, subject, installation.certificate_lifetime)
     # Terraform takes an issuer's thumbprint from the top of its chain, which must not change.
     return with_issuers(leaf, authority)
-
-
-def _by_prefix(handlers: Mapping[str, Handler], otherwise: Handler) -> Handler:
-    async def handle(request: Request) -> Response:
-        found = (each for prefix, each in handlers.items() if request.path.startswith(prefix))
-        return await next(found, otherwise)(request)
-
-    return handle

@@ -17,7 +17,7 @@ from marram.cloud.installation import Host
 from marram.cloud.transaction import Transaction
 from marram.daemon.errors import UserError
 from marram.daemon.settings import ObjectStorage
-from marram.host.cluster_snapshots import etcd_file
+from marram.host.etcd_jobs import etcd_file
 from marram.host.site import Site
 from marram.host.volume_files import volume_file
 

@@ -14,6 +14,7 @@ from marram.pki.certificates import Identity, renewal_time
 from marram.pki.tls import mutual_server_context, server_context
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.web.http import Handler, Request, Response, listen
+from marram.web.routing import by_prefix
 
 RECHECK_SECONDS = 3600
 
@@ -27,7 +28,7 @@ class Peers:
         self.reconciler = Reconciler("peers", Rack, self.reconcile)
         self._database = database
         self._host_id = host_id
-        self._handlers = handlers
+        self._route = by_prefix(handlers, _no_such_path)
         self._join = join
         self._listeners = ExitStack()
         self._renewal: datetime | None = None
@@ -62,8 +63,6 @@ class Peers:
         )
         self._listeners.callback(joins.close)
 
-    async def _route(self, request: Request) -> Response:
-        for prefix, handler in self._handlers.items():
-            if request.path.startswith(prefix):
-                return await handler(request)
-        return Response(404, b"This host has no such path. It may run an older Marram.")
+
+async def _no_such_path(_: Request) -> Response:
+    return Response(404, b"This host has no such path. It may run an older Marram.")

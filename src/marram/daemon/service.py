@@ -11,7 +11,6 @@ from functools import partial
 import structlog
 import uvloop
 
-from marram.blobs.folder import Blobs
 from marram.cloud.files.peers import FILES_PATH
 from marram.cloud.installation import installation_of
 from marram.cloud.reconciling import reconciling
@@ -65,7 +64,7 @@ async def _run(
 ) -> None:
     stopping = asyncio.Event()
     home = settings.home
-    site, blobs = Site(home.state, Cache(settings.cache)), Blobs(home.state / "blobs")
+    site = Site(home.state, Cache(settings.cache))
 
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_records(home, settings, on_waiting))
@@ -77,7 +76,7 @@ async def _run(
         installation, host = installation_of(database.read()), own_host(database.read(), home)
         assert host
         site = replace(site, host_id=host.id, devices=settings.devices)
-        blobs = replace(blobs, host_id=host.id)
+        blobs = site.blobs
         with settings.about("object_storage"):
             await adopt_setting(database, site, settings.object_storage)
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import structlog
 
 from marram.cloud.database import Database
+from marram.cloud.ec2.instances import reboot_if_running
 from marram.cloud.ec2.records import Instance
 from marram.cloud.ec2.volume_attachments import volumes_of
 from marram.cloud.ec2.volume_links import is_within_reach, remote_host
@@ -65,7 +66,7 @@ def _reboot(affliction: Affliction, tx: Transaction) -> Instance | None:
         if remote_host(tx, volume) and (failing or not is_within_reach(tx, volume)):
             return None
     if instance and instance.generation == affliction.generation:
-        return tx.update(instance, reboots=instance.reboots + 1)
+        return reboot_if_running(tx, instance)
     return None
 
 

@@ -143,8 +143,7 @@ class Balancers:
                     if channel := await Channel.open(namespace, waker.get()):
                         return channel
                     await asyncio.sleep(0.01)
-                console = self._sandboxes.folder(balancer_name(id)) / "console"
-                last_line = console.read_text(errors="replace").strip().rpartition("\n")[2]
+                last_line = self._sandboxes.last_line(balancer_name(id))
                 raise OSError(f"Its sandbox exited. {last_line}".strip())
         raise OSError(f"Its sandbox did not answer in {ANSWER_SECONDS} s.")
 

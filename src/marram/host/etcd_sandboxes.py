@@ -101,8 +101,7 @@ class EtcdSandboxes:
             raise OSError(f"etcd's tools did not finish in {PATIENCE_SECONDS} s.") from None
         if not self._work(job, RESULT).exists():
             require_room(self._site)
-            last_line = spec.console.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise OSError(last_line or "etcd's tools were killed.")
+            raise OSError(self._sandboxes.last_line(job) or "etcd's tools were killed.")
 
     async def _remove_sandbox(self, job: str) -> None:
         await self._sandboxes.remove(job)

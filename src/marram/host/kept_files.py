@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from marram.blobs.folder import Blobs
 from marram.blobs.location import Missing
 from marram.cloud.database import Database
 from marram.cloud.ec2.volume_records import FullDisk, Snapshot
@@ -25,18 +24,18 @@ from marram.cloud.files.records import FileMove, begin_move, keeper_of
 from marram.cloud.hosts import host_label, is_lost, is_up, live_hosts, must_vacate
 from marram.cloud.installation import Host
 from marram.cloud.logs.events import LogPage
+from marram.cloud.logs.expiry import EXPIRY_SECONDS as EXPIRY_SECONDS
+from marram.cloud.logs.expiry import expire_events
 from marram.cloud.logs.groups import LogGroup, LogStream, archive_of
 from marram.cloud.rack import rack_of
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
-from marram.host.cluster_snapshots import etcd_file
+from marram.host.etcd_jobs import etcd_file
 from marram.host.site import Site
 from marram.host.snapshot_files import SnapshotFiles
 from marram.host.volume_files import require_room, sync_tree, volume_file
 from marram.linux import sparse_files
 from marram.reconcile.queue import SETTLED, Outcome
-
-EXPIRY_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class _Keeper:
         self._database = database
         self._site = site
         self._id = site.host_id
-        self._blobs = Blobs(site.state / "blobs", site.host_id)
+        self._blobs = site.blobs
         self._one_at_a_time = asyncio.Lock()
 
     async def tend(self, shelf: Shelf, id: str) -> Outcome:
@@ -127,9 +126,8 @@ class _Keeper:
         # Snapshots have reconcilers of their own on this host, which erase what they have sent.
         if isinstance(record, Blob) and record.in_bucket:
             await remove_path(path)
-        elif isinstance(record, LogGroup) and record.retention_days and not record.discarded:
-            await asyncio.to_thread(archive_of(self._blobs, record).expire, record.oldest_kept())
-            return Outcome(again_in=EXPIRY_SECONDS)
+        elif isinstance(record, LogGroup):
+            return await expire_events(self._blobs, record)
         return SETTLED
 
     async def _bring(self, record: Kept, move: FileMove, path: Path) -> None:

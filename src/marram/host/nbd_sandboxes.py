@@ -46,9 +46,7 @@ class NbdSandboxes:
         await self._sandboxes.remove(self._name(id))
 
     def last_words(self, id: str) -> str:
-        console = self._folder(id) / "console"
-        text = console.read_text(errors="replace") if console.exists() else ""
-        return text.strip().rpartition("\n")[2][-300:]
+        return self._sandboxes.last_line(self._name(id))[-300:]
 
     async def _start(
         self,

@@ -38,6 +38,12 @@ class Sandboxes:
         """When it last did, in seconds since 1970."""
         return (self.folder(id) / "config.json").stat().st_mtime
 
+    def last_line(self, id: str) -> str:
+        """Of the console in its own folder. Empty if there is none."""
+        console = self.folder(id) / "console"
+        text = console.read_text(errors="replace") if console.exists() else ""
+        return text.strip().rpartition("\n")[2]
+
     async def generation(self, id: str) -> str | None:
         """That of the running sandbox, if any. Its exit wakes the reconciler that first asks."""
         if id not in self._running and (found := await asyncio.to_thread(self.runc.find, id)):

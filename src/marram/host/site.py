@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from marram.blobs.folder import Blobs
 from marram.images.cache import Cache
 from marram.images.recipes import RUNC
 from marram.linux.durable import sync
@@ -41,6 +42,10 @@ class Site:
         own = Cache(self.state / "programs")
         own.add(RUNC, copy)
         return own.runc
+
+    @property
+    def blobs(self) -> Blobs:
+        return Blobs(self.state / "blobs", self.host_id)
 
     @property
     def edge(self) -> Namespace:

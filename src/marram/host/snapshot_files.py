@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marram.blobs import sparse_objects
-from marram.blobs.folder import Blobs
 from marram.blobs.location import OutOfReach
 from marram.blobs.sealed import Unreadable
 from marram.blobs.transfers import aside, stepped
@@ -81,14 +80,13 @@ class SnapshotFiles:
 
     async def fetch(self, record: Record, file: Path, target: Path) -> None:
         """From the host that keeps `record`."""
-        blobs = Blobs(self.site.state / "blobs", self.site.host_id)
         keeper = keeper_of(self.database.read(), record)
         await asyncio.to_thread(os.truncate, target, 0)
         offset: int | None = 0
         sizes = set()
         while offset is not None:
             question = NextExtents(about=record.key, name=self._name(file), offset=offset)
-            extents = await ask_host(self.database, blobs, keeper, question)
+            extents = await ask_host(self.database, self.site.blobs, keeper, question)
             sizes.add(extents.size)
             if len(sizes) > 1:
                 raise OutOfReach(f"{question.name} changed while it was copied.")

@@ -19,7 +19,7 @@ from marram.cloud.rack import Rack
 from marram.cloud.reconciling import Reconciler, unwatched
 from marram.cloud.record import Record
 from marram.cloud.transaction import Transaction
-from marram.host.cluster_snapshots import EtcdDriver
+from marram.host.etcd_jobs import EtcdDriver
 from marram.host.kept_files import remove_path
 from marram.host.site import Site
 from marram.reconcile.queue import Outcome

@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 
 from marram.cloud.database import Database
+from marram.cloud.ec2.instances import reboot_if_running
 from marram.cloud.ec2.records import Instance
 from marram.cloud.ec2.volume_attachments import device_name
 from marram.cloud.ec2.volume_links import (
@@ -107,7 +108,9 @@ class VolumeConnections:
         if connection.problem and not await self._driver.unplug(instance_id, plug, force=False):
             log.warning("rebooting a machine that holds a broken volume", id=instance_id)
             # The machine's next boot waits for the volume.
-            await self._database.transact(lambda tx: _reboot(tx, instance_id))
+            await self._database.transact(
+                lambda tx: reboot_if_running(tx, tx.require(Instance, instance_id))
+            )
             await self._driver.unplug(instance_id, plug, force=True)
         return await self._report(connection, connected=True)
 
@@ -148,9 +151,3 @@ def _is_same(one: Attachment | None, other: Attachment | None) -> bool:
 
 def _plug(id: str, attachment: Attachment, size: int | None = None) -> Plug:
     return Plug(id, device_name(attachment.device), size)
-
-
-def _reboot(tx: Transaction, instance_id: str) -> None:
-    instance = tx.require(Instance, instance_id)
-    if instance.desired == "running":
-        tx.update(instance, reboots=instance.reboots + 1)

@@ -1,7 +1,6 @@
 """Takes programs out of pinned conda-forge packages, with no solver and no package cache."""
 
 import asyncio
-import hashlib
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from rattler import Channel, Client
 from rattler.networking import RetryMiddleware
 from rattler.package_streaming import download_to_path, extract
 
+from marram.images.digests import digest_of
 from marram.images.errors import ImageError
 from marram.images.recipes import CHANNEL, PLATFORM, Package
 
@@ -35,9 +35,7 @@ def _download(package: Package, archive: Path) -> None:
     except Exception as error:  # rattler's errors have no common base
         raise ImageError(f"Could not fetch {package.archive} from {CHANNEL}: {error}") from error
     # rattler's download_and_extract takes an expected hash, but does not enforce it.
-    with archive.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if digest != package.sha256:
+    if (digest := digest_of(archive)) != package.sha256:
         raise ImageError(
             f"{package.archive} from {CHANNEL} has the SHA-256 {digest}, not {package.sha256}."
         )

@@ -1,6 +1,5 @@
 """Layers that the operator asks for: today's Debian, and Kubernetes binaries of their own."""
 
-import hashlib
 import re
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from marram.images.cache import SUPPLIED, Cache
 from marram.images.debian import build_debian
+from marram.images.digests import digest_of
 from marram.images.errors import ImageError
 from marram.images.recipes import DEBIAN, Recipe
 from marram.images.releases import RELEASES, Release
@@ -51,7 +51,7 @@ def add_binaries(cache: Cache, binaries: Binaries) -> Recipe:
         for file in binaries.files:
             shutil.copy(file, programs)
 
-    recipe = Recipe(SUPPLIED, 1, tuple(f"{file.name} {_digest(file)}" for file in binaries.files))
+    recipe = Recipe(SUPPLIED, 1, tuple(f"{file.name} {digest_of(file)}" for file in binaries.files))
     cache.add(recipe, copy)
     return recipe
 
@@ -75,8 +75,3 @@ def _version_of(program: Path) -> str:
         return found[1]
     said = (answer.stdout + answer.stderr).strip()[:200]
     raise ImageError(f"`{program} --version` names no Kubernetes version. It printed {said!r}.")
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -2,8 +2,9 @@
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import Encoding, pkcs7
+from cryptography.hazmat.primitives.serialization import pkcs7
 
+from marram.pki.certificates import pem_of
 from marram.pki.pem import blocks_in
 
 _DER_SEQUENCE = b"\x30\x82"
@@ -17,7 +18,7 @@ def certificates_in(content: bytes) -> list[str]:
         raise ValueError("it is cut short or damaged, or is not a certificate") from error
     if not found:
         raise ValueError("it holds no certificate in PEM, DER or PKCS #7 form")
-    return [certificate.public_bytes(Encoding.PEM).decode() for certificate in found]
+    return list(map(pem_of, found))
 
 
 def _documents(content: bytes) -> list[bytes]:

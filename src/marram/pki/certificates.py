@@ -137,8 +137,7 @@ def renewal_time(certificate: str) -> datetime:
 
 def root_of(chain: str) -> str:
     """What a client must trust. OpenSSL does not stop at an intermediate."""
-    root = x509.load_pem_x509_certificates(chain.encode())[-1]
-    return root.public_bytes(serialization.Encoding.PEM).decode()
+    return pem_of(x509.load_pem_x509_certificates(chain.encode())[-1])
 
 
 def with_issuers(leaf: Identity, authority: Identity) -> Identity:
@@ -211,7 +210,7 @@ def _key_usage(*, signs_certificates: bool, enciphers: bool = False) -> x509.Key
 
 
 def _signed(builder: x509.CertificateBuilder, key: PrivateKey) -> str:
-    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+    return pem_of(builder.sign(key, hashes.SHA256()))
 
 
 def key_pem(key: PrivateKey) -> str:
@@ -220,3 +219,7 @@ def key_pem(key: PrivateKey) -> str:
         serialization.PrivateFormat.TraditionalOpenSSL,
         serialization.NoEncryption(),
     ).decode()
+
+
+def pem_of(*certificates: x509.Certificate) -> str:
+    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)

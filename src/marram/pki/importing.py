@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from marram.pki.certificates import CLOCK_SKEW, Identity, key_pem
+from marram.pki.certificates import pem_of as pem_of
 from marram.pki.pem import Block, blocks_in
 from marram.pki.tls import server_context
 
@@ -58,10 +59,6 @@ def read_bundle(certificate: bytes, key: bytes, chain: bytes | None) -> Bundle:
     bundle = Bundle(leaf, _in_order(leaf, others), _key_of(leaf, key), algorithm)
     _check_loads(bundle)
     return bundle
-
-
-def pem_of(*certificates: x509.Certificate) -> str:
-    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
 
 
 def _blocks(what: str, data: bytes) -> list[Block]:

@@ -46,11 +46,14 @@ class Unanswered(Exception):
 
 
 class EtcdClient:
-    def __init__(self, endpoints: Sequence[str], tls: ssl.SSLContext) -> None:
+    def __init__(
+        self, endpoints: Sequence[str], tls: ssl.SSLContext, name: str = "The store"
+    ) -> None:
         self.endpoints = tuple(endpoints)
         self.tls = tls
         self.outage: str | None = None
         """Why the last call got no answer, until one does."""
+        self._name = name
         self._answered = ""
         self._connections = Connections(tls, _HEADERS)
 
@@ -99,7 +102,7 @@ class EtcdClient:
             for attempt in waiting:
                 _abandon(attempt)
         details = "; ".join(f"{endpoint}: {cause}" for endpoint, cause in sorted(causes.items()))
-        self.outage = f"The store has no quorum that this host can reach ({details})."
+        self.outage = f"{self._name} has no quorum that this host can reach ({details})."
         raise Unavailable(self.outage)
 
     async def trouble_of(self, endpoint: str) -> str | None:

@@ -1,4 +1,4 @@
-"""How a member of the store's etcd is run, and how members come and go."""
+"""How a member of the store's etcd is run, and how any etcd's members come and go."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,6 +81,10 @@ async def add_learner(client: EtcdClient, peer_url: str) -> None:
 async def promote(client: EtcdClient, id: str) -> None:
     """etcd refuses until the learner has caught up."""
     await client.call("cluster/member/promote", {"ID": id})
+
+
+async def move(client: EtcdClient, id: str, peer_url: str) -> None:
+    await client.call("cluster/member/update", {"ID": id, "peerURLs": [peer_url]})
 
 
 async def remove(client: EtcdClient, id: str) -> None:

@@ -178,6 +178,10 @@ def reboot(tx: Transaction, instance: Instance) -> Instance:
     return tx.update(instance, reboots=instance.reboots + 1)
 
 
+def reboot_if_running(tx: Transaction, instance: Instance) -> Instance | None:
+    return reboot(tx, instance) if instance.desired == "running" else None
+
+
 def terminate(tx: Transaction, instance: Instance) -> Instance:
     return tx.update(instance, desired="terminated")
 

@@ -14,7 +14,6 @@ from marram.cloud.eks.snapshots import member_of
 from marram.cloud.eks.stopping import ClusterStop, IncompleteStart
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.elb.records import LoadBalancer
-from marram.cloud.gpus import gpus_again
 from marram.cloud.hosts import is_lost, is_up
 from marram.cloud.placement import NoCapacity, require_room_again
 from marram.cloud.record import now
@@ -107,12 +106,11 @@ def has_stopped(tx: Transaction, member: Member) -> bool:
 def start_parts(tx: Transaction, stop: ClusterStop) -> ClusterStop:
     """All of them, or with NoCapacity none. Unlike at StartInstances, no address changes."""
     members, instances, balancers = _resting(tx, stop)
-    _require_room(tx, members, instances, balancers)
+    gpus = _require_room(tx, members, instances, balancers)
     if stop.nodes_held:
         instances = []
     for member in members:
         tx.update(member, stopped=False)
-    gpus = gpus_again(tx, instances)
     for instance in instances:
         again = {"starts": instance.starts + 1, "gpu_addresses": gpus[instance.id]}
         tx.update(instance, desired="running", started=now(), **again)
@@ -142,9 +140,10 @@ def _forget_last_start(tx: Transaction, cluster: Cluster) -> None:
 
 def _require_room(
     tx: Transaction, members: list[Member], instances: list[Instance], balancers: list[LoadBalancer]
-) -> None:
+) -> dict[str, tuple[str, ...]]:
     """A control plane can do without a member whose host is away."""
-    require_room_again(tx, [m for m in members if is_up(tx, m.host_id)], instances, balancers)
+    present = [each for each in members if is_up(tx, each.host_id)]
+    return require_room_again(tx, present, instances, balancers)
 
 
 def _resting(

@@ -7,8 +7,10 @@ from marram.controllers.manifests.parts import (
     RBAC,
     Target,
     account_subject,
+    confined,
     direct_api_environment,
     node_program,
+    rbac_rule,
     role_binding,
     service_account,
     workload,
@@ -36,11 +38,8 @@ COREFILE = """\
 """
 
 RULES = [
-    {"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]}
-    for group, resources in [
-        ("", ["endpoints", "namespaces", "pods", "services"]),
-        ("discovery.k8s.io", ["endpointslices"]),
-    ]
+    rbac_rule("", "endpoints namespaces pods services", "list watch"),
+    rbac_rule("discovery.k8s.io", "endpointslices", "list watch"),
 ]
 
 
@@ -87,9 +86,5 @@ def _container(target: Target) -> Object:
         "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}},
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 1},
         "livenessProbe": {"httpGet": {"path": "/health", "port": 8080}, "initialDelaySeconds": 60},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined("NET_BIND_SERVICE"),
     }

@@ -7,15 +7,19 @@ from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.ebs_csi_driver_definitions import DEFINITIONS, SNAPSHOT_GROUP
 from marram.controllers.manifests.parts import (
     NAMESPACE,
+    NOBODY,
     NODE_USR_VOLUME,
     RBAC,
     Target,
     account_subject,
+    confined,
     guest_program,
+    rbac_rule,
     role_binding,
     service_account,
     set_up_pod,
     started_when,
+    variables,
 )
 from marram.kube.objects import Object, manifest
 
@@ -84,10 +88,7 @@ def _classes(values: Object) -> list[Object]:
 
 def _access(name: str) -> list[Object]:
     role, account = f"eks:{name}", f"{name}-sa"
-    rules = [
-        {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-        for group, resources, verbs in RULES[name]
-    ]
+    rules = [rbac_rule(*each) for each in RULES[name]]
     return [
         service_account(account),
         manifest(f"{RBAC}/v1", "ClusterRole", role, rules=rules),
@@ -100,13 +101,7 @@ def _controller(target: Target, values: Object) -> Object:
     # Kubernetes would expand $(NAME) in it.
     container = _container("controller", target, {"EXTRA_TAGS": tags.replace("$", "$$")})
     container["resources"] = {"requests": {"cpu": "10m", "memory": "100Mi"}}
-    container["securityContext"] = {
-        "runAsUser": 65534,
-        "runAsNonRoot": True,
-        "allowPrivilegeEscalation": False,
-        "capabilities": {"drop": ["ALL"]},
-        "readOnlyRootFilesystem": True,
-    }
+    container["securityContext"] = confined(user=NOBODY)
     pod = {
         "priorityClassName": "system-cluster-critical",
         "tolerations": SYSTEM_TOLERATIONS,
@@ -151,7 +146,7 @@ def _node_plugin(target: Target, values: Object) -> Object:
 
 def _container(name: str, target: Target, settings: dict[str, str]) -> Object:
     container = guest_program(name, f"csi.{name}", target)
-    container["env"] += [{"name": key, "value": value} for key, value in settings.items()]
+    container["env"] += variables(settings)
     container["volumeMounts"].append({"name": "tmp", "mountPath": "/tmp"})
     return container | {
         "startupProbe": STARTED,

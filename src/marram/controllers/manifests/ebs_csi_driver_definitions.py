@@ -1,6 +1,7 @@
 """The three kinds of Kubernetes' snapshot API. Fields that a later controller adds are kept."""
 
-from marram.kube.objects import Object, manifest
+from marram.controllers.manifests.custom_resources import checked, definition, fields
+from marram.kube.objects import Object
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 
@@ -10,24 +11,16 @@ _TIME = _TEXT | {"format": "date-time"}
 _POLICY = _TEXT | {"enum": ["Delete", "Retain"]}
 
 
-def _fields(*required: str, **properties: Object) -> Object:
-    schema = {"type": "object", "properties": properties}
-    return schema | ({"required": list(required)} if required else {})
-
-
 def _open(*required: str, **properties: Object) -> Object:
-    return _fields(*required, **properties) | {"x-kubernetes-preserve-unknown-fields": True}
+    return fields(*required, **properties) | {"x-kubernetes-preserve-unknown-fields": True}
 
 
 def _source(first: str, second: str) -> Object:
-    rules = [
-        {
-            "rule": f"has(self.{first}) != has(self.{second})",
-            "message": f"give either {first} or {second}",
-        },
-        {"rule": "self == oldSelf", "message": "a source cannot be changed"},
-    ]
-    return _fields(**{first: _NAME, second: _NAME}) | {"x-kubernetes-validations": rules}
+    rules = {
+        f"has(self.{first}) != has(self.{second})": f"give either {first} or {second}",
+        "self == oldSelf": "a source cannot be changed",
+    }
+    return checked(fields(**{first: _NAME, second: _NAME}), rules)
 
 
 def _definition(
@@ -38,33 +31,29 @@ def _definition(
         return {"name": name, "jsonPath": path, "type": type}
 
     columns = columns | {"Age": ".metadata.creationTimestamp"}
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": schema},
-        "subresources": {"status": {}} if "status" in schema["properties"] else {},
-        "additionalPrinterColumns": [column(*each) for each in columns.items()],
-    }
-    names = {"kind": kind, "plural": plural, "shortNames": [short]}
-    spec = {"group": SNAPSHOT_GROUP, "scope": scope, "names": names, "versions": [version]}
-    name = f"{plural}.{SNAPSHOT_GROUP}"
-    definition = manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=spec)
+    made = definition(
+        f"{SNAPSHOT_GROUP}/v1",
+        {"kind": kind, "plural": plural, "shortNames": [short]},
+        scope,
+        schema,
+        subresources={"status": {}} if "status" in schema["properties"] else {},
+        additionalPrinterColumns=[column(*each) for each in columns.items()],
+    )
     # The API server demands this of a group under k8s.io.
     approval = "unapproved, but compatible with the approved definition"
-    definition["metadata"]["annotations"] = {"api-approved.kubernetes.io": approval}
-    return definition
+    made["metadata"]["annotations"] = {"api-approved.kubernetes.io": approval}
+    return made
 
 
-_ERROR = _fields(message=_TEXT, time=_TIME)
-_CLASS = _fields(
+_ERROR = fields(message=_TEXT, time=_TIME)
+_CLASS = fields(
     "driver",
     "deletionPolicy",
     driver=_NAME,
     deletionPolicy=_POLICY,
     parameters={"type": "object", "additionalProperties": _TEXT},
 )
-_SNAPSHOT = _fields(
+_SNAPSHOT = fields(
     "spec",
     spec=_open(
         "source",
@@ -79,7 +68,7 @@ _SNAPSHOT = _fields(
         error=_ERROR,
     ),
 )
-_CONTENT = _fields(
+_CONTENT = fields(
     "spec",
     spec=_open(
         "driver",

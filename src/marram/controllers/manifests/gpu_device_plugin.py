@@ -3,6 +3,8 @@
 from marram.controllers.manifests.parts import (
     NODE_USR_VOLUME,
     Target,
+    confined,
+    guest_module,
     node_agent,
     node_program,
     service_account,
@@ -25,14 +27,10 @@ def manifests(target: Target) -> list[Object]:
         {"name": name, "mountPath": path} for name, path in {**FOLDERS, "tmp": "/tmp"}.items()
     ]
     container = node_program(NAME, [], mounts) | {
-        "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.gpu_plugin"],
+        "command": guest_module("gpu_plugin"),
         "resources": {"requests": {"cpu": "10m", "memory": "40Mi"}},
         "startupProbe": started_when("/tmp/ready"),
-        "securityContext": {
-            "capabilities": {"drop": ["ALL"]},
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined(),
     }
     labelled = [
         {"matchExpressions": [{"key": f"{vendor}.com/gpu.present", "operator": "Exists"}]}

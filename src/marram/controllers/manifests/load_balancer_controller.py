@@ -10,11 +10,14 @@ from marram.controllers.manifests.load_balancer_controller_kinds import (
 )
 from marram.controllers.manifests.parts import (
     NAMESPACE,
+    NOBODY,
     NODE_USR_VOLUME,
     RBAC,
     Target,
     account_subject,
+    confined,
     guest_program,
+    rbac_rule,
     role_binding,
     service_account,
     workload,
@@ -28,25 +31,21 @@ ADMISSION = "admissionregistration.k8s.io"
 NETWORKING = "networking.k8s.io"
 
 
-def _rule(group: str, resources: str, verbs: str) -> Object:
-    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
-
-
 RULES = [
-    _rule("", "namespaces nodes pods", "list watch"),
-    _rule("", "services", "list watch patch"),
-    _rule("", "pods/status services/status", "patch"),
-    _rule("", "events", "create"),
-    _rule("discovery.k8s.io", "endpointslices", "list watch"),
-    _rule(NETWORKING, "ingressclasses", "list watch"),
-    _rule(NETWORKING, "ingresses", "list watch patch"),
-    _rule(NETWORKING, "ingresses/status", "patch"),
-    _rule(GROUP, "ingressclassparams", "list watch"),
-    _rule(GROUP, "targetgroupbindings", "list watch create patch delete"),
-    _rule(GROUP, "targetgroupbindings/status", "patch"),
-    _rule(CHECKPOINT_GROUP, "loadbalancercheckpoints", "list create patch delete"),
-    _rule(ADMISSION, "mutatingwebhookconfigurations", "list watch"),
-    _rule(ADMISSION, "mutatingwebhookconfigurations", "patch") | {"resourceNames": [WEBHOOK]},
+    rbac_rule("", "namespaces nodes pods", "list watch"),
+    rbac_rule("", "services", "list watch patch"),
+    rbac_rule("", "pods/status services/status", "patch"),
+    rbac_rule("", "events", "create"),
+    rbac_rule("discovery.k8s.io", "endpointslices", "list watch"),
+    rbac_rule(NETWORKING, "ingressclasses", "list watch"),
+    rbac_rule(NETWORKING, "ingresses", "list watch patch"),
+    rbac_rule(NETWORKING, "ingresses/status", "patch"),
+    rbac_rule(GROUP, "ingressclassparams", "list watch"),
+    rbac_rule(GROUP, "targetgroupbindings", "list watch create patch delete"),
+    rbac_rule(GROUP, "targetgroupbindings/status", "patch"),
+    rbac_rule(CHECKPOINT_GROUP, "loadbalancercheckpoints", "list create patch delete"),
+    rbac_rule(ADMISSION, "mutatingwebhookconfigurations", "list watch"),
+    rbac_rule(ADMISSION, "mutatingwebhookconfigurations", "patch") | {"resourceNames": [WEBHOOK]},
 ]
 
 
@@ -111,13 +110,7 @@ def _pod(target: Target) -> Object:
         "resources": {"requests": {"cpu": "20m", "memory": "100Mi"}},
         "startupProbe": listening,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "runAsUser": 65534,
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined(user=NOBODY),
     }
     return {
         "dnsPolicy": "Default",

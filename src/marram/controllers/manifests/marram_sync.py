@@ -2,9 +2,11 @@
 
 from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.parts import (
+    NOBODY,
     NODE_USR_VOLUME,
     Target,
     account_subject,
+    confined,
     direct_api_environment,
     node_program,
     role_binding,
@@ -15,7 +17,7 @@ from marram.controllers.manifests.parts import (
 from marram.gitops.sync.definitions import ADDON, DEFINITIONS, NAMESPACE, READY_FILE
 from marram.kube.objects import Object, manifest
 
-USER = 65534
+USER = NOBODY
 ROOTS = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -44,13 +46,7 @@ def _deployment(target: Target) -> Object:
         "env": direct_api_environment(target),
         "startupProbe": started_when(READY_FILE),
         "resources": {"requests": {"cpu": "10m", "memory": "100Mi"}},
-        "securityContext": {
-            "runAsUser": USER,
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined(user=USER),
     }
     pod = {
         "priorityClassName": "system-cluster-critical",

@@ -3,12 +3,16 @@
 from marram.cloud.eks.addon_upstream import SYSTEM_TOLERATIONS
 from marram.controllers.manifests.parts import (
     NAMESPACE,
+    NOBODY,
     NODE_USR_VOLUME,
     RBAC,
     Target,
     account_subject,
+    confined,
     direct_api_environment,
+    guest_module,
     node_program,
+    rbac_rule,
     role_binding,
     service_account,
     workload,
@@ -21,17 +25,12 @@ PORT = 10251
 """As on EKS, so that the same security group rules let the control plane in."""
 
 RULES = [
-    {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list"]},
+    rbac_rule("", "nodes pods", "get list"),
     # Kubelets take client certificates only, so it reads them through the API server.
-    {"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]},
-    {
-        "apiGroups": [""],
-        "resources": ["configmaps"],
-        "resourceNames": ["extension-apiserver-authentication"],
-        "verbs": ["get"],
-    },
+    rbac_rule("", "nodes/proxy", "get"),
+    rbac_rule("", "configmaps", "get") | {"resourceNames": ["extension-apiserver-authentication"]},
 ]
-READING = [{"apiGroups": [GROUP], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}]
+READING = [rbac_rule(GROUP, "nodes pods", "get list")]
 READERS = {f"{RBAC}/aggregate-to-{role}": "true" for role in ("view", "edit", "admin")}
 
 
@@ -65,18 +64,12 @@ def manifests(target: Target) -> list[Object]:
 def _pod(target: Target) -> Object:
     probe = {"scheme": "HTTPS", "port": PORT, "path": "/readyz"}
     container = node_program(NAME, [], [{"name": "tmp", "mountPath": "/tmp"}]) | {
-        "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.metrics_server", str(PORT)],
+        "command": guest_module("metrics_server", str(PORT)),
         "env": direct_api_environment(target),
         "ports": [{"name": "https", "containerPort": PORT}],
         "resources": {"requests": {"cpu": "20m", "memory": "40Mi"}},
         "readinessProbe": {"httpGet": probe, "periodSeconds": 2, "timeoutSeconds": 5},
-        "securityContext": {
-            "runAsUser": 65534,
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined(user=NOBODY),
     }
     return {
         "dnsPolicy": "Default",

@@ -1,6 +1,6 @@
 """What the add-ons' manifests share. Their images are in every node, so nothing is pulled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ from marram.kube.objects import Object, manifest
 
 NAMESPACE = "kube-system"
 RBAC = "rbac.authorization.k8s.io"
+NOBODY = 65534
 
 NODE_USR_VOLUME = {"name": "usr", "hostPath": {"path": "/usr", "type": "Directory"}}
 
@@ -38,6 +39,29 @@ def node_program(name: str, arguments: Sequence[str], mounts: Sequence[Object]) 
     }
 
 
+def guest_module(module: str, *arguments: str) -> list[str]:
+    """The command that runs `marram.guest.MODULE`."""
+    return ["/usr/bin/python3", "-I", "-m", f"marram.guest.{module}", *arguments]
+
+
+def variables(settings: Mapping[str, str]) -> list[Object]:
+    return [{"name": name, "value": value} for name, value in settings.items()]
+
+
+def confined(*capabilities: str, user: int | None = None) -> Object:
+    """A securityContext with only these capabilities, and a root that cannot be written."""
+    return {
+        **({"runAsUser": user, "runAsNonRoot": True} if user else {}),
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]} | ({"add": list(capabilities)} if capabilities else {}),
+        "readOnlyRootFilesystem": True,
+    }
+
+
+def rbac_rule(group: str, resources: str, verbs: str) -> Object:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
 def guest_program(name: str, module: str, target: Target) -> Object:
     """A container that runs `marram.guest.MODULE`, and is told which cluster it serves."""
     settings = {
@@ -46,7 +70,6 @@ def guest_program(name: str, module: str, target: Target) -> Object:
         "AWS_REGION": target.region,
         "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
     }
-    environment = [{"name": name, "value": value} for name, value in settings.items()]
     # Debian's botocore cannot be imported without this file.
     roots = {
         "name": "usr",
@@ -55,8 +78,8 @@ def guest_program(name: str, module: str, target: Target) -> Object:
         "readOnly": True,
     }
     return node_program(name, [], [roots]) | {
-        "command": ["/usr/bin/python3", "-I", "-m", f"marram.guest.{module}"],
-        "env": [*environment, *direct_api_environment(target)],
+        "command": guest_module(module),
+        "env": [*variables(settings), *direct_api_environment(target)],
     }
 
 

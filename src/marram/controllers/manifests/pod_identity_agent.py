@@ -3,9 +3,12 @@
 from marram.controllers.manifests.parts import (
     NODE_USR_VOLUME,
     Target,
+    confined,
+    guest_module,
     node_agent,
     node_program,
     service_account,
+    variables,
 )
 from marram.kube.objects import Object
 
@@ -20,15 +23,11 @@ def manifests(target: Target) -> list[Object]:
         "AWS_CA_CERTIFICATE": target.aws_ca_certificate,
     }
     container = node_program(NAME, [], []) | {
-        "command": ["/usr/bin/python3", "-I", "-m", "marram.guest.pod_identity_agent"],
-        "env": [{"name": name, "value": value} for name, value in settings.items()],
+        "command": guest_module("pod_identity_agent"),
+        "env": variables(settings),
         "resources": {"requests": {"cpu": "10m"}},
         "startupProbe": HEALTH | {"periodSeconds": 1, "failureThreshold": 60},
-        "securityContext": {
-            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_BIND_SERVICE"]},
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": confined("NET_ADMIN", "NET_BIND_SERVICE"),
     }
     pod = {
         "automountServiceAccountToken": False,

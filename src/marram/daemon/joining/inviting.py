@@ -1,6 +1,5 @@
 """The installation's end: it makes tokens, and answers the hosts that bring one."""
 
-import asyncio
 import ssl
 from datetime import timedelta
 
@@ -37,14 +36,12 @@ class Inviting:
         self._database = database
         self._settings = settings
         self._site = site
-        self._forming = asyncio.Lock()
 
     async def token(self, address: str | None, lifetime: timedelta) -> str:
         """The first one makes this host the first of a rack."""
         try:
-            async with self._forming:
-                rack, host = await self._database.transact(lambda tx: self._found(tx, address))
-                await move_to_etcd(self._database, self._settings, self._site)
+            rack, host = await self._database.transact(lambda tx: self._found(tx, address))
+            await move_to_etcd(self._database, self._settings, self._site)
         except UserError as error:
             raise AwsError("ValidationError", str(error)) from error
         secret = await self._database.transact(lambda tx: new_token(tx, lifetime))

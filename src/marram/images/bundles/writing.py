@@ -1,6 +1,5 @@
 """Writes a bundle."""
 
-import hashlib
 import io
 import os
 import tarfile
@@ -12,6 +11,7 @@ from typing import IO
 import msgspec
 
 from marram.images.bundles.manifest import FORMAT, MANIFEST, Manifest, marram_version
+from marram.images.digests import digest_of as digest_of
 from marram.images.releases import ARCHITECTURE
 from marram.images.tar_files import CHUNK_BYTES
 
@@ -34,11 +34,6 @@ def write_bundle(target: Path, files: Mapping[str, Path]) -> str:
             with path.open("rb") as file:
                 _add(tar, name, file, 0o755 if path.stat().st_mode & 0o100 else 0o644)
     return digest_of(target)
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _add(tar: tarfile.TarFile, name: str, file: IO[bytes] | None, mode: int = 0o644) -> None:
