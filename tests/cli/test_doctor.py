@@ -29,7 +29,7 @@ def host(tmp_path, monkeypatch, cache):
     monkeypatch.setattr(requirements, "_LOOP_CONTROL", tmp_path / "loop-control")
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    monkeypatch.setattr("platform.release", lambda: "5.10.0-33-amd64")
+    monkeypatch.setattr("platform.release", lambda: "5.13.0-52-generic")
     return write
 
 
@@ -99,9 +99,14 @@ def test_a_missing_program_names_its_package(doctor, tmp_path):
     assert "apt-get install iproute2 util-linux" in doctor()["programs"]
 
 
-def test_an_old_kernel_is_an_error(doctor, monkeypatch):
-    monkeypatch.setattr("platform.release", lambda: "5.4.0-200-generic")
-    assert "Boot Linux 5.8 or later" in doctor()["kernel"]
+@pytest.mark.parametrize(
+    ("release", "level", "says"),
+    [("5.4.0-200-generic", "error", "loop devices"), ("5.10.0-33-amd64", "advice", "kube-proxy")],
+)
+def test_an_old_kernel_is_told_what_fails_on_it(doctor, monkeypatch, release, level, says):
+    monkeypatch.setattr("platform.release", lambda: release)
+    finding = doctor()["kernel"]
+    assert finding.startswith(level) and says in finding and "Boot Linux 5.13 or later" in finding
 
 
 def test_an_empty_cache_is_an_error_only_if_it_cannot_be_filled(doctor, host, tmp_path):

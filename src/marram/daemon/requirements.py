@@ -25,6 +25,8 @@ _GIB = 1 << 30
 
 _LEAST_KERNEL = (5, 8)
 """The first that binds a loop device and labels it in one step."""
+_KUBE_PROXY_KERNEL = (5, 13)
+"""On an older one, kube-proxy refuses its nftables mode."""
 _PACKAGES = {
     "fsfreeze": "util-linux",
     "ip": "iproute2",
@@ -85,11 +87,17 @@ def _architecture() -> Finding:
 
 
 def _kernel() -> Finding:
-    release, least = platform.release(), ".".join(map(str, _LEAST_KERNEL))
-    if tuple(map(int, re.findall("[0-9]+", release)[:2])) >= _LEAST_KERNEL:
+    release, advised = platform.release(), ".".join(map(str, _KUBE_PROXY_KERNEL))
+    version = tuple(map(int, re.findall("[0-9]+", release)[:2]))
+    if version >= _KUBE_PROXY_KERNEL:
         return Finding("kernel", "ok", f"This is Linux {release}.")
-    detail = f"This is Linux {release}, and machines' loop devices need {least}."
-    return Finding("kernel", "error", detail, f"Boot Linux {least} or later.")
+    remedy = f"Boot Linux {advised} or later."
+    if version < _LEAST_KERNEL:
+        detail = f"This is Linux {release}, which is too old for machines' loop devices."
+        return Finding("kernel", "error", detail, remedy)
+    # Virtual machines have their own kernel, so this must not keep the service from starting.
+    detail = f"This is Linux {release}. On container machines, kube-proxy and Services fail."
+    return Finding("kernel", "advice", detail, remedy)
 
 
 def _programs() -> Finding:
