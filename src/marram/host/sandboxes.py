@@ -13,7 +13,7 @@ from pathlib import Path
 from marram.host.site import Site
 from marram.linux.oci import SANDBOX_UID, Spec
 from marram.linux.processes import Process
-from marram.linux.runc import Runc
+from marram.linux.runc import Runc, Running
 from marram.reconcile.queue import waker
 
 STOP_SECONDS = 10.0
@@ -48,7 +48,7 @@ class Sandboxes:
         """That of the running sandbox, if any. Its exit wakes the reconciler that first asks."""
         if id not in self._running and (found := await asyncio.to_thread(self.runc.find, id)):
             with suppress(ProcessLookupError):
-                self._watch(id, Process(found.pid), found.generation)
+                self._watch(id, found)
         return self._running[id][1] if id in self._running else None
 
     async def start(self, id: str, spec: Spec) -> None:
@@ -75,11 +75,13 @@ class Sandboxes:
     def runc(self) -> Runc:
         return Runc(self._site.runc, self._site.state / "runc", self._site.scope)
 
-    def _watch(self, id: str, process: Process, generation: str) -> None:
-        self._running[id] = process, generation
-        process.exited.add_done_callback(lambda _: self._running.pop(id))
+    def _watch(self, id: str, found: Running) -> None:
+        # Another caller may have found it too, while this one waited for runc.
+        if id not in self._running:
+            self._running[id] = (process := Process(found.pid)), found.generation
+            process.exited.add_done_callback(lambda _: self._running.pop(id))
         if wake := waker.get(None):
-            process.exited.add_done_callback(lambda _: wake())
+            self._running[id][0].exited.add_done_callback(lambda _: wake())
 
 
 def guest_command(module: str, *arguments: str) -> tuple[str, ...]:

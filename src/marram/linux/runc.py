@@ -42,16 +42,19 @@ class Runc:
         launch = ["unshare", "--mount", "sh", "-ec", _mount_then_run(spec), "sh"]
         with spec.console.open("ab+") as console:
             before = console.tell()
-            status = subprocess.run(
-                [*launch, *self.command("run", "--detach", name)],
-                stdin=subprocess.DEVNULL,
-                stdout=console,
-                stderr=console,
-                cwd=bundle,
-                env=environment(),
-                timeout=TIMEOUT_SECONDS,
-                start_new_session=True,
-            ).returncode
+            try:
+                status = subprocess.run(
+                    [*launch, *self.command("run", "--detach", name)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                    cwd=bundle,
+                    env=environment(),
+                    timeout=TIMEOUT_SECONDS,
+                    start_new_session=True,
+                ).returncode
+            except subprocess.TimeoutExpired:
+                raise CommandFailed(f"The sandbox did not start in {TIMEOUT_SECONDS} s.") from None
             if status != 0:
                 console.seek(before)
                 cause = " ".join(console.read(2000).decode(errors="replace").split())
