@@ -16,6 +16,8 @@ from marram.cloud.files.records import ObjectStore
 from marram.cloud.installation import Host
 from marram.cloud.transaction import Transaction
 from marram.daemon.errors import UserError
+from marram.daemon.node_settings import read_authorities
+from marram.daemon.saved_text import saved_text
 from marram.daemon.settings import ObjectStorage
 from marram.host.etcd_jobs import etcd_file
 from marram.host.site import Site
@@ -25,15 +27,9 @@ from marram.host.volume_files import volume_file
 def location_of(setting: ObjectStorage) -> Location:
     if (setting.secret_access_key is None) == (setting.secret_access_key_file is None):
         raise UserError("object_storage needs one of secret_access_key and secret_access_key_file.")
-    secret = setting.secret_access_key or _read(setting.secret_access_key_file).strip()
+    secret = setting.secret_access_key or _read(setting.secret_access_key_file)
     if not secret:
         raise UserError("The secret key of object_storage is empty.")
-    ca = _read(setting.ca)
-    if setting.ca:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=ca)
-        except (ssl.SSLError, TypeError, ValueError):
-            raise UserError(f"{setting.ca} has no certificate in PEM.") from None
     return Location(
         endpoint=setting.endpoint.rstrip("/"),
         bucket=setting.bucket,
@@ -41,7 +37,7 @@ def location_of(setting: ObjectStorage) -> Location:
         region=setting.region,
         access_key_id=setting.access_key_id,
         secret_access_key=secret,
-        ca=ca,
+        ca=read_authorities([setting.ca] if setting.ca else [], "object_storage"),
     )
 
 
@@ -108,6 +104,6 @@ def _stored(tx: Transaction, site: Site) -> Iterator[str]:
 
 def _read(path: Path | None) -> str:
     try:
-        return path.read_text(errors="replace") if path else ""
+        return saved_text(path) if path else ""
     except OSError as error:
         raise UserError(f"object_storage names {path}: {error.strerror}.") from None

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from marram.daemon.errors import UserError
+from marram.daemon.saved_text import saved_text
 from marram.linux.durable import sync
 
 KEY_BYTES = 32
@@ -25,7 +26,7 @@ def make_key(path: Path) -> None:
 
 
 def read_key(path: Path) -> bytes:
-    with path.open("rb") as file, suppress(ValueError):
-        if len(key := bytes.fromhex(file.read(1024).decode())) == KEY_BYTES:
+    with suppress(ValueError):
+        if len(key := bytes.fromhex(saved_text(path))) == KEY_BYTES:
             return key
     raise UserError(f"{path} is not a backup's key, which is {2 * KEY_BYTES} hexadecimal digits.")
