@@ -19,8 +19,8 @@ from marram.cloud.eks.stopping import is_stopped
 from marram.cloud.eks.updates import updates_in_progress
 from marram.cloud.installation import installation_of
 from marram.cloud.reconciling import Reconciler, transacting
-from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import wait_until
 from marram.controllers.kube_clients import is_serving
 from marram.reconcile.queue import SETTLED, Outcome
 from marram.wire.errors import AwsError
@@ -102,9 +102,8 @@ def _schedule(tx: Transaction, id: str) -> Outcome:
     if last and last.state == "failed":
         interval = min(interval, RETRY_AFTER)
         waiting_for = f"another try at its scheduled snapshot. {last.problem}"
-    left = (last or cluster).created + interval - now()
-    if left > timedelta():
-        return Outcome(waiting_for, left.total_seconds())
+    if wait := wait_until((last or cluster).created + interval, waiting_for):
+        return wait
     take_snapshot(tx, cluster, "schedule")
     return SETTLED
 

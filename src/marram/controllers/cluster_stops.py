@@ -24,6 +24,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.nodes import NODES
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -49,7 +50,7 @@ async def _last_seen_ready(clients: KubeClients, id: str) -> dict[str, datetime]
     """By name. A Node goes on saying what its kubelet last said before it was stopped."""
     return {
         node["metadata"]["name"]: datetime.fromisoformat(condition["lastHeartbeatTime"])
-        for node in (await clients.of(id).get("/api/v1/nodes"))["items"]
+        for node in (await clients.of(id).get(NODES))["items"]
         for condition in node.get("status", {}).get("conditions", ())
         if (condition["type"], condition["status"]) == ("Ready", "True")
         and condition.get("lastHeartbeatTime")

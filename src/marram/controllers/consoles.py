@@ -10,6 +10,10 @@ ERROR_PREFIX = "marram: error: "
 
 def last_lines(blobs: Blobs, name: str, count: int, prefix: str = "") -> list[str]:
     """The last lines that start with `prefix`, without it."""
-    lines = console_tail(blobs, name, TAIL_BYTES).decode(errors="replace").splitlines()
+    return lines_in(console_tail(blobs, name, TAIL_BYTES), prefix)[-count:]
+
+
+def lines_in(printed: bytes, prefix: str) -> list[str]:
+    lines = printed.decode(errors="replace").splitlines()
     found = [line.removeprefix(prefix).strip() for line in lines if line.startswith(prefix)]
-    return [line[:LINE_LENGTH] for line in found if line][-count:]
+    return [line[:LINE_LENGTH] for line in found if line]

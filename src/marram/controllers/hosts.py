@@ -9,6 +9,7 @@ from marram.cloud.rack import JoinToken
 from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import wait_until
 from marram.reconcile.queue import SETTLED, Outcome
 
 REMEMBERED = timedelta(days=1)
@@ -52,8 +53,8 @@ def _note(tx: Transaction, host: Host, state: HostState) -> HostStatus:
 def join_token_expiry(database: Database) -> Reconciler:
     def expire(tx: Transaction, id: str) -> Outcome:
         if token := tx.get(JoinToken, id):
-            if (left := (token.expires + REMEMBERED - now()).total_seconds()) > 0:
-                return Outcome(again_in=left)
+            if wait := wait_until(token.expires + REMEMBERED):
+                return wait
             tx.delete(token)
         return SETTLED
 

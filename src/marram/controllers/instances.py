@@ -13,6 +13,7 @@ from marram.cloud.eks.stopping import is_stopped_with_cluster
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import wait_until
 from marram.reconcile.queue import SETTLED, Outcome
 
 LISTED_AFTER_TERMINATION = timedelta(hours=1)
@@ -29,9 +30,8 @@ def _reconcile(tx: Transaction, blobs: Blobs, id: str) -> Outcome:
     if instance is None:
         return SETTLED
     if instance.terminated:
-        left = instance.terminated + LISTED_AFTER_TERMINATION - now()
-        if left > timedelta():
-            return Outcome(again_in=left.total_seconds())
+        if wait := wait_until(instance.terminated + LISTED_AFTER_TERMINATION):
+            return wait
         # The console goes first, so that a crash cannot leave it without a record.
         blobs.delete(console_blob(id))
         tx.delete(instance)

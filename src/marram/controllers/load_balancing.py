@@ -4,8 +4,8 @@ from marram.cloud.database import Database
 from marram.cloud.ec2.records import Instance
 from marram.cloud.elb.records import Target
 from marram.cloud.reconciling import Reconciler, transacting
-from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import wait_until
 from marram.reconcile.queue import SETTLED, Outcome
 
 
@@ -23,7 +23,7 @@ def _expire(tx: Transaction, id: str) -> Outcome:
             tx.delete(target)
             return SETTLED
     if target.draining_until:
-        if (left := (target.draining_until - now()).total_seconds()) > 0:
-            return Outcome(again_in=left)
+        if wait := wait_until(target.draining_until):
+            return wait
         tx.delete(target)
     return SETTLED

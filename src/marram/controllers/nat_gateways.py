@@ -13,6 +13,7 @@ from marram.cloud.ec2.records import (
 from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import wait_until
 from marram.reconcile.queue import SETTLED, Outcome
 
 LISTED_AFTER_DELETION = timedelta(hours=1)
@@ -29,17 +30,17 @@ def _reconcile(tx: Transaction, id: str) -> Outcome:
     if gateway is None:
         return SETTLED
     if gateway.deleted:
-        if (left := gateway.deleted + LISTED_AFTER_DELETION - now()) > timedelta():
-            return Outcome(again_in=left.total_seconds())
+        if wait := wait_until(gateway.deleted + LISTED_AFTER_DELETION):
+            return wait
         tx.delete(gateway)
     elif gateway.desired == "deleted":
         if tx.get(NatGatewayStatus, id):
             return Outcome("its host to take it out of the router")
         _finish_deletion(tx, gateway)
     elif tx.find(InternetGateway, vpc_id=gateway.vpc_id) is None:
-        if (left := gateway.created + PATIENCE - now()) > timedelta():
-            awaited = f"an internet gateway to be attached to {gateway.vpc_id}"
-            return Outcome(awaited, again_in=left.total_seconds())
+        awaited = f"an internet gateway to be attached to {gateway.vpc_id}"
+        if wait := wait_until(gateway.created + PATIENCE, awaited):
+            return wait
         tx.update(gateway, desired="deleted", lacked_internet_gateway=True)
     return SETTLED
 

@@ -25,6 +25,12 @@ EXCLUDING_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 _PROVIDER_ID = re.compile(r"aws:///[^/]*/(i-[0-9a-f]{8,17})")
 
 
+def instance_id_of(node: Object) -> str | None:
+    """Nodes that name no instance are someone else's, and are left alone."""
+    provider = _PROVIDER_ID.fullmatch(node.get("spec", {}).get("providerID", ""))
+    return provider[1] if provider else None
+
+
 def node_mirror(database: Database, clients: KubeClients) -> Reconciler:
     async def reconcile(id: str) -> Outcome:
         if not is_serving(database.read(), id):
@@ -109,10 +115,8 @@ def _forget(tx: Transaction, cluster_id: str, object: Object) -> None:
 
 
 def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
-    """Nodes that name no instance are someone else's, and are left alone."""
-    cluster = tx.get(Cluster, cluster_id)
-    provider = _PROVIDER_ID.fullmatch(object.get("spec", {}).get("providerID", ""))
-    if cluster is None or cluster.deleting or provider is None:
+    cluster, instance_id = tx.get(Cluster, cluster_id), instance_id_of(object)
+    if cluster is None or cluster.deleting or instance_id is None:
         return
     name = object["metadata"]["name"]
     ready = is_ready(object)
@@ -127,7 +131,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             kubelet_version=version,
         )
         return
-    instance = tx.get(Instance, provider[1])
+    instance = tx.get(Instance, instance_id)
     # Anyone in a cluster can write a providerID, so it alone may not hold up a group's deletion.
     own = instance is not None and instance.hostname == name and instance.account == cluster.account
     tx.put(
@@ -137,7 +141,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             cluster_id=cluster_id,
             name=name,
             uid=object["metadata"]["uid"],
-            instance_id=provider[1],
+            instance_id=instance_id,
             ready=ready,
             has_been_ready=ready,
             takes_traffic=takes_traffic,

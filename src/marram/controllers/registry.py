@@ -19,7 +19,7 @@ from marram.cloud.hosts import host_label, is_up, must_vacate
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
-from marram.controllers.retention import LONGEST_SLEEP
+from marram.controllers.dates import LONGEST_SLEEP, wait_until
 from marram.reconcile.queue import SETTLED, Outcome
 
 EXPIRED_AT_ONCE = 100
@@ -81,8 +81,8 @@ def _tend_layer(id: str, tx: Transaction) -> Outcome:
 
 
 def _delete_at(tx: Transaction, record: Record, due: datetime) -> Outcome:
-    if (remaining := (due - now()).total_seconds()) > 0:
-        return Outcome(again_in=min(remaining, LONGEST_SLEEP))
+    if wait := wait_until(due):
+        return wait
     tx.delete(record)
     return SETTLED
 

@@ -10,6 +10,7 @@ from marram.cloud.eks.snapshots import ClusterSnapshot
 from marram.cloud.eks.stopping import is_stopped
 from marram.controllers.cluster_updates import encrypt_secrets
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.nodes import NODES, instance_id_of
 from marram.kube.objects import KubeError
 
 if TYPE_CHECKING:
@@ -53,9 +54,10 @@ async def _ask_for_attachments_again(kube: "KubeClient") -> None:
 
 async def _node_that_is_gone(database: Database, kube: "KubeClient") -> str | None:
     """Such a Node is deleted as any other would be. A newer node may need its name."""
-    for node in (await kube.get("/api/v1/nodes"))["items"]:
-        provider, _, id = node.get("spec", {}).get("providerID", "").rpartition("/")
+    for node in (await kube.get(NODES))["items"]:
+        if (id := instance_id_of(node)) is None:
+            continue
         instance = database.read().get(Instance, id)
-        if provider.startswith("aws:///") and (instance is None or instance.terminated):
+        if instance is None or instance.terminated:
             return f"the deletion of the Node {node['metadata']['name']}, whose instance is gone."
     return None

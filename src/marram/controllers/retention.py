@@ -12,12 +12,10 @@ from marram.cloud.logs.expiry import expire_events
 from marram.cloud.logs.groups import LogGroup, archive_of
 from marram.cloud.rack import rack_of
 from marram.cloud.reconciling import Reconciler, transacting
-from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
+from marram.controllers.dates import LONGEST_SLEEP as LONGEST_SLEEP
+from marram.controllers.dates import wait_until
 from marram.reconcile.queue import SETTLED, Outcome
-
-LONGEST_SLEEP = 3600.0
-"""Timers stand still while the host is suspended, and dates do not."""
 
 
 def retention_reconcilers(database: Database, blobs: Blobs) -> list[Reconciler]:
@@ -32,8 +30,8 @@ def _tend_key(tx: Transaction, id: str) -> Outcome:
     key = tx.get(Key, id)
     if key is None or (due := key.next_rotation if key.enabled else key.deletion_date) is None:
         return SETTLED
-    if (remaining := (due - now()).total_seconds()) > 0:
-        return Outcome(again_in=min(remaining, LONGEST_SLEEP))
+    if wait := wait_until(due):
+        return wait
     if key.enabled:
         added = Material(secret=new_secret(), rotation="AUTOMATIC")
         tx.update(key, materials=(*key.materials, added), rotation_counted_from=added.created)

@@ -26,7 +26,7 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.cluster_updates import unsettled
-from marram.controllers.consoles import ERROR_PREFIX, LINE_LENGTH
+from marram.controllers.consoles import ERROR_PREFIX, lines_in
 from marram.controllers.kube_clients import KubeClients
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
@@ -188,8 +188,5 @@ class _Pass:
     def _exits(self, member: Member) -> list[str]:
         """What its init has said of its programs in this stage."""
         offset = self.change.console_offsets.get(member.id, self.change.console_offset)
-        text = console_from(self._blobs, member_console_blob(member.id), offset).decode(
-            errors="replace"
-        )
-        lines = (line for line in text.splitlines() if line.startswith(ERROR_PREFIX))
-        return [line.removeprefix(ERROR_PREFIX)[:LINE_LENGTH] for line in lines]
+        printed = console_from(self._blobs, member_console_blob(member.id), offset)
+        return lines_in(printed, ERROR_PREFIX)

@@ -1,7 +1,6 @@
 """The `object_storage` setting, and how it becomes the installation's."""
 
 import secrets
-import ssl
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -6,15 +6,8 @@ from functools import partial
 from marram.blobs.location import OutOfReach
 from marram.cloud.database import Database
 from marram.cloud.eks.records import MemberStatus
-from marram.cloud.eks.restores import (
-    ClusterRestore,
-)
-from marram.cloud.eks.snapshots import (
-    ClusterSnapshot,
-    EtcdSnapshot,
-    SavedEtcd,
-    member_of,
-)
+from marram.cloud.eks.restores import ClusterRestore
+from marram.cloud.eks.snapshots import ClusterSnapshot, EtcdSnapshot, SavedEtcd, member_of
 from marram.cloud.files.object_store import takes_new_files
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.transaction import Transaction
@@ -25,10 +18,7 @@ from marram.host.etcd_jobs import report
 from marram.host.gating import is_here
 from marram.host.site import Site
 from marram.host.snapshot_files import SnapshotFiles
-from marram.host.volume_files import (
-    digest_of,
-    require_room,
-)
+from marram.host.volume_files import digest_of, require_room
 from marram.linux import sparse_files
 from marram.linux.commands import CommandFailed
 from marram.reconcile.queue import SETTLED, Outcome

@@ -24,7 +24,6 @@ from marram.cloud.files.records import FileMove, begin_move, keeper_of
 from marram.cloud.hosts import host_label, is_lost, is_up, live_hosts, must_vacate
 from marram.cloud.installation import Host
 from marram.cloud.logs.events import LogPage
-from marram.cloud.logs.expiry import EXPIRY_SECONDS as EXPIRY_SECONDS
 from marram.cloud.logs.expiry import expire_events
 from marram.cloud.logs.groups import LogGroup, LogStream, archive_of
 from marram.cloud.rack import rack_of

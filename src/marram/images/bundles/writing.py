@@ -11,7 +11,7 @@ from typing import IO
 import msgspec
 
 from marram.images.bundles.manifest import FORMAT, MANIFEST, Manifest, marram_version
-from marram.images.digests import digest_of as digest_of
+from marram.images.digests import digest_of
 from marram.images.releases import ARCHITECTURE
 from marram.images.tar_files import CHUNK_BYTES
 
