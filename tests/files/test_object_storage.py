@@ -211,7 +211,7 @@ def test_a_wrong_setting_is_refused_with_its_cause_and_changes_nothing(
         "NoSuchBucket": {"bucket": "missing"},
         "cannot be reached": {"endpoint": closed_port},
         "CERTIFICATE_VERIFY_FAILED": {"ca": None},
-        "has no certificate": {"ca": str(tmp_path / "secret")},
+        "holds no certificate": {"ca": str(tmp_path / "secret")},
         "No such file": {"ca": str(tmp_path / "missing")},
         "not implement.* s3": {
             "endpoint": cloud.endpoint,
