@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from marram.cloud.database import Database
-from marram.cloud.reconciling import Reconciler
+from marram.cloud.reconciling import Reconciler, transacting
 from marram.cloud.record import Record, now
 from marram.cloud.transaction import Transaction
 from marram.reconcile.queue import SETTLED, Outcome
@@ -22,9 +22,7 @@ class Receipt(Record, frozen=True, kw_only=True):
 
 
 def idempotency_expiry(database: Database) -> Reconciler:
-    return Reconciler(
-        "idempotency expiry", Receipt, lambda id: database.transact(lambda tx: _expire(tx, id))
-    )
+    return transacting(database, "idempotency expiry", Receipt, _expire)
 
 
 def _expire(tx: Transaction, id: str) -> Outcome:

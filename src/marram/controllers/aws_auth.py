@@ -17,11 +17,10 @@ from marram.cloud.eks.access_config_map import (
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
-from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.mirroring import mirror_collection
-from marram.kube.objects import KubeError, Object, manifest
+from marram.kube.objects import KubeError, Object, manifest, timestamp
 from marram.reconcile.queue import SETTLED, Outcome
 
 NAME, NAMESPACE = "aws-auth", "kube-system"
@@ -114,7 +113,7 @@ async def _write_roles(
 
 
 def _warning(config_map: Object, mappings: Mappings) -> Object:
-    metadata, time = config_map["metadata"], f"{now():%Y-%m-%dT%H:%M:%SZ}"
+    metadata, time = config_map["metadata"], timestamp()
     about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": NAMESPACE, "name": NAME}
     return manifest(
         "v1",

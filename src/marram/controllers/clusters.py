@@ -32,7 +32,7 @@ AILING_POLL_SECONDS = 1.0
 HEALTHY_POLL_SECONDS = 10.0
 EAGER_PERIOD = timedelta(seconds=30)
 HOST_PATIENCE = timedelta(seconds=15)
-"""How long a host may fail to start a new control plane."""
+"""How long a host may fail to start a control plane that is new, or has a new version."""
 KEY_ISSUES = {
     "DisabledException": "KmsKeyDisabled",
     "KMSInvalidStateException": "KmsKeyMarkedForDeletion",

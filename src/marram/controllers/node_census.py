@@ -9,14 +9,13 @@ from marram.cloud.autoscaling.records import AutoScalingGroup, Departure, Launch
 from marram.cloud.autoscaling.scaling import instances_of, is_outdated, staying
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.ec2.records import Instance, Machine, console_blob
+from marram.cloud.eks.clusters import MAX_ISSUES
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import Node, blocked_drains, marks_due, nodes_of, ready_instances
 from marram.cloud.eks.records import Issue
 from marram.cloud.transaction import Transaction
 from marram.controllers.consoles import ERROR_PREFIX, last_lines
 from marram.controllers.kube_clients import is_serving
-
-MAX_ISSUES = 10
 
 
 @dataclass(frozen=True)

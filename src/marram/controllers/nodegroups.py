@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
+from marram.cloud.eks.clusters import MAX_ISSUES as MAX_ISSUES
 from marram.cloud.eks.nodegroups import (
     JOIN_PATIENCE,
     Nodegroup,
@@ -17,7 +18,6 @@ from marram.cloud.files.asking import transact_asking
 from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
-from marram.controllers.node_census import MAX_ISSUES as MAX_ISSUES
 from marram.controllers.node_census import Census, take_census
 from marram.reconcile.queue import SETTLED, Outcome
 

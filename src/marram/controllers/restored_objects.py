@@ -10,6 +10,7 @@ from marram.cloud.eks.snapshots import ClusterSnapshot
 from marram.cloud.eks.stopping import is_stopped
 from marram.controllers.cluster_updates import encrypt_secrets
 from marram.controllers.kube_clients import KubeClients, is_serving
+from marram.controllers.manifests.ebs_csi_driver import DRIVER as EBS_DRIVER
 from marram.controllers.nodes import NODES, instance_id_of
 from marram.kube.objects import KubeError
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from marram.kube.client import KubeClient
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
-EBS_DRIVER = "ebs.csi.aws.com"
 
 
 async def mend_objects(

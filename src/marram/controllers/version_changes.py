@@ -26,13 +26,13 @@ from marram.cloud.reconciling import Reconciler
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.cluster_updates import unsettled
+from marram.controllers.clusters import HOST_PATIENCE
 from marram.controllers.consoles import ERROR_PREFIX, lines_in
 from marram.controllers.kube_clients import KubeClients
 from marram.kube.objects import KubeError
 from marram.reconcile.queue import SETTLED, Outcome
 
 POLL_SECONDS = 0.2
-HOST_PATIENCE = timedelta(seconds=15)
 MOST_EXITS = 5
 """Of the new version's programs in one member, before it is given up."""
 

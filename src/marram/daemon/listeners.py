@@ -77,9 +77,7 @@ async def listen_in_vpc(
 
 
 def _registry_authority(installation: Installation, name: str) -> Identity | None:
-    if registry_at(name, installation.domain):
-        return Identity(installation.ca_certificate, installation.ca_key)
-    return None
+    return installation.authority if registry_at(name, installation.domain) else None
 
 
 def _authority_in_vpc(installation: Installation, name: str) -> Identity | None:
@@ -89,7 +87,7 @@ def _authority_in_vpc(installation: Installation, name: str) -> Identity | None:
 
 
 def _own_identity(installation: Installation) -> Identity:
-    authority = Identity(installation.ca_certificate, installation.ca_key)
+    authority = installation.authority
     subject = Subject(installation.api_name, dns_names=installation.own_names)
     leaf = issue(authority, subject, installation.certificate_lifetime)
     # Terraform takes an issuer's thumbprint from the top of its chain, which must not change.

@@ -25,7 +25,6 @@ from marram.host.networks import Networks
 from marram.host.restarts import Restarts
 from marram.host.sandboxes import Sandboxes
 from marram.host.site import Site
-from marram.pki.certificates import Identity
 from marram.reconcile.queue import SETTLED, Outcome
 
 # A timer stands still while its host sleeps, and a certificate's life does not.
@@ -139,7 +138,7 @@ def _boot(
     interface = tx.require(NetworkInterface, member.interface_id)
     keys = tx.require(ClusterKeys, cluster.id)
     plane = ControlPlane(
-        authority=Identity(keys.ca_certificate, keys.ca_key),
+        authority=keys.authority,
         service_account_key=keys.service_account_key,
         service_cidr=cluster.service_cidr,
         endpoint_name=cluster.endpoint_name,

@@ -31,6 +31,7 @@ from marram.reconcile.queue import SETTLED, Outcome
 
 BROKEN = "The connection to its host broke, so its instance's reads and writes fail."
 BUSY_RECHECK_SECONDS = 0.25
+"""Nothing announces that a guest has let go of a device."""
 
 log = structlog.get_logger()
 

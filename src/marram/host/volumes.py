@@ -24,16 +24,15 @@ from marram.host.gating import gated, is_here
 from marram.host.machines import Driver, Plug, granted_plug
 from marram.host.site import Site
 from marram.host.snapshots import Snapshots
-from marram.host.volume_connections import VolumeConnections
+from marram.host.volume_connections import BUSY_RECHECK_SECONDS, VolumeConnections
 from marram.host.volume_exports import VolumeExports
 from marram.host.volume_files import require_room, shortage, take_unpacked, volume_file
 from marram.host.volume_moves import Arrivals, Departures
 from marram.linux import sparse_files, stretched_files
 from marram.reconcile.queue import SETTLED, Outcome
 
-# Nothing announces that a guest has let go of a device, or that a disk has filled.
-BUSY_RECHECK_SECONDS = 0.25
 DISK_RECHECK_SECONDS = 2.0
+"""Nothing announces that a disk has filled."""
 BUSY_AFTER_SECONDS = 1.0
 """udev opens a device for a moment now and then, and Terraform takes `busy` for a failure."""
 

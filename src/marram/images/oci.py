@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_MEDIA = "application/vnd.oci.image"
+from marram.images.saved_documents import OCI, OCI_MANIFEST
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def archive(images: Iterable[Image]) -> bytes:
     def blob(kind: str, content: bytes) -> dict[str, Any]:
         digest = hashlib.sha256(content).hexdigest()
         files[f"blobs/sha256/{digest}"] = File(content)
-        return {"mediaType": f"{_MEDIA}.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
+        return {"mediaType": f"{OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
 
     def add(image: Image) -> dict[str, Any]:
         layer = blob("layer.v1.tar", _tar(image.tree))
@@ -55,7 +55,7 @@ def archive(images: Iterable[Image]) -> bytes:
         }
         manifest = {
             "schemaVersion": 2,
-            "mediaType": f"{_MEDIA}.manifest.v1+json",
+            "mediaType": OCI_MANIFEST,
             "config": blob("config.v1+json", _json(config)),
             "layers": [layer],
         }

@@ -21,6 +21,7 @@ from marram.host.site import Site
 from marram.store.formats import FORMAT_VERSION
 from marram.store.interface import StoreError
 from marram.web.http import Request, Response
+from marram.web.json_bodies import MALFORMED, json_response
 from marram.wire.errors import AwsError
 
 MAX_SKEW = timedelta(seconds=30)
@@ -53,13 +54,13 @@ class Inviting:
             return Response(404)
         try:
             welcome = await self._welcome(_application(request))
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except MALFORMED as error:
             return Response(400, f"The request is malformed: {error}".encode(errors="replace"))
         except AwsError as error:
             return Response(403, error.message.encode())
         except StoreError as error:
             return Response(503, str(error).encode())
-        return Response(200, msgspec.json.encode(welcome), "application/json")
+        return json_response(welcome)
 
     def _found(self, tx: Transaction, address: str | None) -> tuple[Rack, Host]:
         host = tx.require(Host, self._site.host_id)
