@@ -14,6 +14,10 @@ from tests.support.terraform import Tofu
 from tests.support.traffic import fetch, steady_load
 
 EXAMPLE = CLONE / "examples/application"
+ASK_FOR_CREDENTIALS = """kubectl exec deployment/web -- busybox sh -c '
+    token=$(busybox cat "$AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
+    busybox wget -qO- --header "Authorization: $token" "$AWS_CONTAINER_CREDENTIALS_FULL_URI"'
+"""
 
 
 def readme_commands(heading):
@@ -60,6 +64,22 @@ def test_the_example_by_terraform(new_installation, tmp_path):
     assert marram.client("elbv2").describe_load_balancers()["LoadBalancers"] == []
     assert marram.client("ec2").describe_volumes()["Volumes"] == []
     marram.marram("cluster", "delete", "shop", "--yes")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_guides_commands_work_as_written(new_installation, tmp_path):
+    marram = new_installation()
+    marram.marram("up")
+    page = (CLONE / "docs/applications.md").read_text()
+    *steps, removal = re.findall(r"```bash\n(.*?)```", page, re.S)
+    script = "\n".join([*steps, ASK_FOR_CREDENTIALS, removal])
+    settings = marram.shell | reader_settings(tmp_path)
+    output = run("bash", "-euc", script, env=settings, timeout=800)
+    assert "Hello from a volume" in output
+    assert "SecretAccessKey" in output
+    assert marram.client("elbv2").describe_load_balancers()["LoadBalancers"] == []
+    assert marram.client("ec2").describe_volumes()["Volumes"] == []
 
 
 def test_a_rolling_update_under_load_loses_no_request(cluster, ingress_controller):
