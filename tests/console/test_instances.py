@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from marram.api.ec2 import instances as api
 from marram.cloud.ec2.records import Instance
 from marram.cloud.reconciling import Reconciler
 from marram.reconcile.queue import Outcome
@@ -80,3 +81,17 @@ def test_a_wait_is_in_its_reconcilers_words_for_those_who_may_read_them(cloud, c
     assert "It waits for the moon to rise. Pending" in operator.read("instances")
     user = console.visitor(new_user(cloud.client("iam"), allow("ec2:DescribeInstances")))
     assert "Its host is starting its machine. Pending" in user.read("instances")
+
+
+def test_a_page_costs_the_api_only_the_shapes_that_are_on_it(cloud, operator, monkeypatch):
+    ec2, shaped, shapes = cloud.client("ec2"), set(), api.reservation_shapes
+    subnet = make_subnet(ec2)
+    for _ in range(PAGE_SIZE + 2):
+        run(ec2, SubnetId=subnet, InstanceType="t3.nano")
+
+    def watched(tx, launch):
+        shaped.update(each.id for each in launch)
+        return shapes(tx, launch)
+
+    monkeypatch.setattr(api, "reservation_shapes", watched)
+    assert set(ids_on(operator.get("instances"))) == shaped and len(shaped) == PAGE_SIZE

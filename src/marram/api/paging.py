@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from marram.api.operation import Operation, Shape
@@ -12,6 +13,13 @@ DEFAULT_PAGE_SIZES = {"iam": 100, "eks": 100}
 
 KEY_BYTES = 192
 CHECK_BYTES = 6
+
+
+class Deferred(NamedTuple):
+    """Stands in a result for an item that is costly to make, and is made only if it is given."""
+
+    key: str
+    make: Callable[[], Shape]
 
 
 class _Row(NamedTuple):
@@ -45,7 +53,7 @@ def page(operation: Operation, request: Shape, result: Shape) -> Shape:
         rows = [row for row in rows if row.position > after]
     given = sorted(rows, key=lambda row: row.position)[:size]
     more = len(given) < len(rows)
-    result = result | {name: [row.item for row in given if row.member == name] for name in members}
+    result = result | {name: [_made(r.item) for r in given if r.member == name] for name in members}
     if more:
         result[paginator.output_token] = _token(operation, given[-1].position)
     if paginator.more_results:
@@ -53,12 +61,19 @@ def page(operation: Operation, request: Shape, result: Shape) -> Shape:
     return result
 
 
-def _position(operation: Operation, item: Any) -> bytes:
+def _made(item: Any) -> Any:
+    return item.make() if isinstance(item, Deferred) else item
+
+
+def _key(operation: Operation, item: Any) -> Any:
+    if isinstance(item, Deferred):
+        return item.key
     page_key = operation.page_key
-    key: str = (
-        item if page_key is None else page_key(item) if callable(page_key) else item[page_key]
-    )
-    position = key.encode()
+    return item if page_key is None else page_key(item) if callable(page_key) else item[page_key]
+
+
+def _position(operation: Operation, item: Any) -> bytes:
+    position: bytes = _key(operation, item).encode()
     # IAM allows a Marker only 320 characters, which is fewer than an ARN can have.
     return position if len(position) < KEY_BYTES else position[:KEY_BYTES] + _check(position)
 

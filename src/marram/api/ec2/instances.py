@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from marram.api.ec2.access import on
@@ -18,6 +20,7 @@ from marram.api.ec2.instance_shapes import (
 from marram.api.ec2.kinds import INSTANCE
 from marram.api.ec2.parameters import Request
 from marram.api.operation import Call, Shape, any_resource, operation
+from marram.api.paging import Deferred
 from marram.cloud.ec2.instances import instance_state, reboot, start, stop, terminate
 from marram.cloud.ec2.records import Instance, console_blob
 from marram.cloud.files.consoles import console_tail
@@ -63,8 +66,14 @@ HEALTH_FILTERS: Filters[Instance] = {
     page_key="ReservationId",
 )
 def describe_instances(call: Call, request: aws.DescribeInstancesRequestTypeDef) -> Shape:
-    instances = described(call, request, INSTANCE, "InstanceIds", FILTERS)
-    return {"Reservations": reservation_shapes(call.tx, instances)}
+    launches = defaultdict(list)
+    for instance in described(call, request, INSTANCE, "InstanceIds", FILTERS):
+        launches[instance.reservation_id].append(instance)
+
+    def shape(id: str) -> Shape:
+        return reservation_shapes(call.tx, launches[id])[0]
+
+    return {"Reservations": [Deferred(id, partial(shape, id)) for id in launches]}
 
 
 @operation(

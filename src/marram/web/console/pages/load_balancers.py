@@ -45,7 +45,7 @@ def explained(balancer: Shape, waits: Waits) -> Shape:
     elif state["Code"] == "provisioning":
         id = balancer["LoadBalancerArn"].rpartition("/")[2]
         reason = waits.reason(id, "Its host is starting it.")
-    return balancer | {"reason": reason}
+    return balancer | {"reason": reason, "tone": reason and reason.tone}
 
 
 def _with_groups(visit: Visit, balancer: Shape) -> Shape:
