@@ -1,9 +1,11 @@
 """Transactions on records, the loop that they wake, and the collector."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from marram.cloud.database import Database
 from marram.cloud.ec2.records import Subnet, Vpc
@@ -127,6 +129,25 @@ async def test_a_reconciler_is_woken_by_what_it_read_and_by_nothing_else(databas
         await database.transact(lambda tx: tx.delete(subnet("s1")))
         await eventually(lambda: len(passes) == 4)
     assert passes[2:] == [("vpc-1", 1), ("vpc-1", 0)]
+
+
+async def test_new_tags_wake_only_the_reconcilers_that_mind_them(database):
+    await put(database, first := vpc(tags={"n": "0"}))
+    seen = {True: [], False: []}
+
+    async def look(passes, id):
+        own = database.read().require(Vpc, id)
+        passes.append((own.tags["n"], own.dns_support))
+        return SETTLED
+
+    lookers = [Reconciler("look", Vpc, partial(look, seen[minds]), minds) for minds in seen]
+    async with reconciling(database, lookers):
+        await eventually(lambda: all(seen.values()))
+        await put(database, replace(first, tags={"n": "1"}))
+        await eventually(lambda: len(seen[True]) == 2)
+        await put(database, replace(first, tags={"n": "2"}, dns_support=False))
+        await eventually(lambda: len(seen[True]) == 3)
+    assert seen[False] == [("0", True), ("2", False)]
 
 
 async def test_the_collector_goes_in_order_and_names_what_blocks_it(database):

@@ -35,6 +35,17 @@ async def test_a_handler_sees_the_request_as_it_was_sent(connection):
     assert (await reader.read()).endswith(expected)
 
 
+async def test_requests_sent_together_are_each_answered_whole(connection):
+    reader, writer, _ = await connection()
+    writer.write(b"HEAD /a HTTP/1.1\r\n\r\nGET /b HTTP/1.1\r\n\r\nHEAD /c HTTP/1.0\r\n\r\n")
+    first, second, body_and_third, rest = (await reader.read()).split(b"\r\n\r\n")
+    assert first.startswith(b"HTTP/1.1 200")
+    assert second.startswith(b"HTTP/1.1 200")
+    assert body_and_third.startswith(b"('GET', '/b',")
+    assert b")HTTP/1.1 200" in body_and_third
+    assert rest == b""
+
+
 async def test_a_large_body_is_refused_before_it_ends(connection):
     reader, writer, _ = await connection()
     writer.write(b"POST / HTTP/1.1\r\nContent-Length: 1000000000\r\n\r\n" + b"x" * 11)

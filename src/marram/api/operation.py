@@ -20,7 +20,7 @@ Shape = dict[str, Any]
 """A structure as boto3 takes or returns it. A member that is None is left out on the wire."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     tx: Transaction
     caller: Caller
@@ -39,7 +39,7 @@ class Call:
         return self.caller.account
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Access:
     """One thing that IAM must allow. The action defaults to the operation's own."""
 

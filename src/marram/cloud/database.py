@@ -64,10 +64,11 @@ class Deposed(StoreError):
     """The lease under which a write was asked for has passed on."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Change:
     key: str
     topics: set[Topic]
+    only_tags: bool = False
 
 
 class Database:
@@ -266,7 +267,8 @@ class Database:
             else:
                 self._view.revisions[key] = revision
             if stored_key.startswith(RECORDS):
-                self._tell(Change(key, self._view.apply(key, records.get(stored_key))))
+                old, new = self._view.records.get(key), records.get(stored_key)
+                self._tell(Change(key, self._view.apply(key, new), _only_tags_differ(old, new)))
             elif key.startswith(LEASES):
                 holder = None if value is None else value.decode()
                 self._tell(Change(key, self._view.set_lease(key, holder)))
@@ -304,6 +306,12 @@ class Database:
             except InvalidTag:
                 raise StoreError(f"{key} was not encrypted with this store.key.") from None
         return _whole(key, value, kind)
+
+
+def _only_tags_differ(old: Record | None, new: Record | None) -> bool:
+    if old is None or new is None or old.tags == new.tags:
+        return False
+    return msgspec.structs.replace(old, tags=new.tags) == new
 
 
 def _whole(key: str, value: bytes, kind: type[Record]) -> Record:

@@ -24,6 +24,8 @@ class Reconciler:
     kind: type[Record] | None
     """`reconcile` gets the id of a record of this kind, which may be gone; with None, any key."""
     reconcile: Callable[[str], Awaitable[Outcome]]
+    minds_tags: bool = True
+    """If not, a change to nothing but its record's tags does not wake it."""
 
 
 def transacting(
@@ -31,9 +33,10 @@ def transacting(
     name: str,
     kind: type[Record] | None,
     step: Callable[[Transaction, str], Outcome],
+    minds_tags: bool = True,
 ) -> Reconciler:
     """A reconciler whose every pass is one transaction."""
-    return Reconciler(name, kind, lambda id: database.transact(lambda tx: step(tx, id)))
+    return Reconciler(name, kind, lambda id: database.transact(lambda tx: step(tx, id)), minds_tags)
 
 
 @contextmanager
@@ -52,6 +55,7 @@ class Loops:
     def __init__(self, reconcilers: Sequence[Reconciler]) -> None:
         self.queues: list[WorkQueue] = []
         self._by_prefix: defaultdict[str, list[WorkQueue]] = defaultdict(list)
+        self._minding_tags: defaultdict[str, list[WorkQueue]] = defaultdict(list)
         self._readers: defaultdict[Topic, dict[Reader, None]] = defaultdict(dict)
         self._reads: defaultdict[Reader, set[Topic]] = defaultdict(set)
         for reconciler in reconcilers:
@@ -59,9 +63,10 @@ class Loops:
 
     def notice(self, change: Change) -> None:
         kind, _, id = change.key.partition("/")
-        for queue in self._by_prefix[""]:
+        by_prefix = self._minding_tags if change.only_tags else self._by_prefix
+        for queue in by_prefix[""]:
             queue.wake(change.key)
-        for queue in self._by_prefix[f"{kind}/"]:
+        for queue in by_prefix[f"{kind}/"]:
             queue.wake(id)
         for topic in change.topics:
             for queue, id in self._readers.get(topic, ()):
@@ -77,6 +82,8 @@ class Loops:
         queue = WorkQueue(reconciler.name, run_pass, prefix=prefix)
         self.queues.append(queue)
         self._by_prefix[prefix].append(queue)
+        if reconciler.minds_tags:
+            self._minding_tags[prefix].append(queue)
 
     def _subscribe(self, reader: Reader, own_key: str, topic: Topic) -> None:
         # Its own record wakes it anyway, and this way a deleted one leaves nothing behind.

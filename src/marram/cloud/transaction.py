@@ -78,8 +78,7 @@ class Transaction:
 
         A tuple matches each of its items. The cost is that of the rarest value.
         """
-        topics = [self._indexed(kind, field, value) for field, value in fields.items()]
-        rarest, found = self._view.under_each(topics or [("kind", kind.kind)])
+        rarest, found = self._view.matching(kind.kind, fields)
         self._observe(rarest, GUARDS + kind.kind)
         if self.writes:
             found = self._with_writes(found, lambda record: _fits(record, kind, fields))
@@ -87,13 +86,13 @@ class Transaction:
 
     def count_stored(self, kind: type[Record], field: str, value: Hashable) -> int:
         """How many records have this value, at no cost. It does not see this one's own writes."""
-        topic = self._indexed(kind, field, value)
+        topic = self._view.entry(kind.kind, field, value)
         self._observe(topic, GUARDS + kind.kind)
         return len(self._view.under(topic))
 
     def total(self, kind: type[Record], summed: str, field: str, value: Hashable) -> int:
         """The sum of `summed` over the records that have this value, however many there are."""
-        topic = self._indexed(kind, field, value)
+        topic = self._view.entry(kind.kind, field, value)
         self._observe(topic, GUARDS + kind.kind)
 
         def part(record: Record | None) -> int:
@@ -147,10 +146,6 @@ class Transaction:
         if self.by_key(record.key) is not None:
             self.writes[record.key] = None
             self.guards.add(GUARDS + record.kind)
-
-    def _indexed(self, kind: type[Record], field: str, value: Hashable) -> Topic:
-        self._view.index(kind.kind, field)
-        return "field", kind.kind, field, value
 
     def _with_writes(
         self, stored: Iterable[Record], fits: Callable[[Record], bool]

@@ -1,7 +1,7 @@
 """Every record, in memory, with indexes that are built on first use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 from marram.cloud.memos import Memos
 from marram.cloud.record import Record
@@ -37,16 +37,25 @@ class View:
     def under(self, topic: Topic) -> Collection[Record]:
         return self._topics.get(topic, {}).values()
 
-    def under_each(self, topics: Sequence[Topic]) -> tuple[Topic, list[Record]]:
-        """The rarest of the topics, and the records that are under all of them."""
-        groups = [self._topics.get(topic, {}) for topic in topics]
-        sizes = list(map(len, groups))
-        rarest = sizes.index(min(sizes))
-        found = groups.pop(rarest)
-        keys: Iterable[str] = found
-        for group in groups if found else ():
-            keys = filter(group.__contains__, keys)
-        return topics[rarest], list(map(found.__getitem__, keys))
+    def matching(self, kind: str, fields: Mapping[str, Hashable]) -> tuple[Topic, list[Record]]:
+        """The topic of the rarest value, and the records that have all the values."""
+        rarest: Topic = ("kind", kind)
+        fewest, groups = self._topics.get(rarest, {}), list[dict[str, Record]]()
+        for field, value in fields.items():
+            group = self._topics.get(topic := self.entry(kind, field, value), {})
+            if not groups or len(group) < len(fewest):
+                rarest, fewest = topic, group
+            groups.append(group)
+        keys: Iterable[str] = fewest
+        for group in groups:
+            if group is not fewest:
+                keys = filter(group.__contains__, keys)
+        return rarest, list(map(fewest.__getitem__, keys))
+
+    def entry(self, kind: str, field: str, value: Hashable) -> Topic:
+        if field not in self._fields[kind]:
+            self.index(kind, field)
+        return "field", kind, field, value
 
     def index(self, kind: str, field: str) -> None:
         if field not in self._fields[kind]:

@@ -11,7 +11,7 @@ NAMED_BLOCKERS = 8
 
 
 def collector(database: Database) -> Reconciler:
-    return transacting(database, "collector", None, _collect)
+    return transacting(database, "collector", None, _collect, minds_tags=False)
 
 
 def _collect(tx: Transaction, key: str) -> Outcome:

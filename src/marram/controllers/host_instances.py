@@ -17,7 +17,7 @@ from marram.reconcile.queue import SETTLED, Outcome
 
 
 def stranded_instances(database: Database) -> Reconciler:
-    return transacting(database, "stranded-instances", Instance, _rescue)
+    return transacting(database, "stranded-instances", Instance, _rescue, minds_tags=False)
 
 
 def _rescue(tx: Transaction, id: str) -> Outcome:

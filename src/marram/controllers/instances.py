@@ -21,7 +21,10 @@ LISTED_AFTER_TERMINATION = timedelta(hours=1)
 
 def instance_controller(database: Database, blobs: Blobs) -> Reconciler:
     return Reconciler(
-        "instances", Instance, lambda id: database.transact(lambda tx: _reconcile(tx, blobs, id))
+        "instances",
+        Instance,
+        lambda id: database.transact(lambda tx: _reconcile(tx, blobs, id)),
+        minds_tags=False,
     )
 
 

@@ -73,7 +73,9 @@ class Agent:
             database, {"container": ContainerDriver(*parts), "vm": VirtualDriver(database, *parts)}
         )
         members = Members(database, site, self._sandboxes, self._networks, blobs)
-        machines = Reconciler("machines", Instance, Machines(database, driver).reconcile)
+        machines = Reconciler(
+            "machines", Instance, Machines(database, driver).reconcile, minds_tags=False
+        )
         planes = Reconciler("members", Member, members.reconcile)
         balancers = Reconciler("balancers", LoadBalancer, self._balancers.reconcile)
         workloads = partial(Workloads, database, site)

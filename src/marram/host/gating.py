@@ -1,7 +1,7 @@
 """Confines a host's reconcilers to the records that name it, and clears away what it lost."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from marram.cloud.database import Database
 from marram.cloud.rack import rack_of
@@ -30,7 +30,7 @@ def gated(database: Database, site: Site, reconciler: Reconciler) -> Reconciler:
             return await reconciler.reconcile(id)
         return SETTLED
 
-    return Reconciler(reconciler.name, reconciler.kind, reconcile)
+    return replace(reconciler, reconcile=reconcile)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Workloads:
                 return Outcome(f"the removal of {stale[0]} from its host", STALE_POLL_SECONDS)
             return await own.reconcile(id)
 
-        return Reconciler(own.name, own.kind, reconcile)
+        return replace(own, reconcile=reconcile)
 
     async def clear_stale(self) -> None:
         """No pass comes for a record that went while the service was down."""

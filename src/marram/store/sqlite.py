@@ -40,7 +40,7 @@ Row = tuple[str, bytes | None, int]
 """A key, its value or None to delete it, and its revision."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Proposal:
     expect: Mapping[str, int]
     writes: Mapping[str, bytes | None]

@@ -29,6 +29,8 @@ from marram.wire.refusals import apparent_protocol, code_in, write_error
 from marram.wire.sigv4 import claimed_service, form_pairs, read_signature
 
 HEALTH_PATH = "/marram/health"
+SMALL_BODY_BYTES = 1024
+"""Most requests have no more, and every service takes as much."""
 MAX_FORWARDED_BYTES = 64 * 1024 * 1024
 MAX_LAYER_PART_BYTES = 28 * 1024 * 1024
 """ECR's 20 MiB, in base64."""
@@ -59,7 +61,7 @@ class Gateway:
                 if claimed and claimed not in self._services:
                     return await self._forward(seen, claimed)
                 await self._database.sync()
-                answer = partial(self._answer, seen)
+                answer = partial(self._answer, seen, claimed)
                 call, reply = await transact_asking(self._database, self._blobs, answer)
                 for work in call.afterwards:
                     await work(self._database)
@@ -78,6 +80,8 @@ class Gateway:
     def _max_body(self, head: Request) -> int | None:
         if self.registry.takes(head):
             return None
+        if head.declared_length <= SMALL_BODY_BYTES:
+            return SMALL_BODY_BYTES
         if head.headers.get("x-amz-target", "").endswith(".UploadLayerPart"):
             return MAX_LAYER_PART_BYTES
         service = claimed_service(head)
@@ -90,10 +94,10 @@ class Gateway:
         with observed(self._observer, ApiCall(request)) as seen:
             return _response(self._refuse(seen, AwsError("RequestEntityTooLarge", cause, 413)))
 
-    def _answer(self, seen: ApiCall, tx: Transaction) -> tuple[Call, Reply]:
+    def _answer(self, seen: ApiCall, claimed: str | None, tx: Transaction) -> tuple[Call, Reply]:
         """It runs again after a lost race."""
         request, is_first_try = seen.request, seen.caller is None
-        if service := self._unsigned_service(request):
+        if not claimed and (service := self._unsigned_service(request)):
             caller, region = ANONYMOUS, installation_of(tx).region
         else:
             caller, signature = authenticate(tx, request)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from email.utils import formatdate
 from functools import lru_cache, partial
 from math import inf
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import structlog
 from uvicorn.config import Config
@@ -35,7 +35,7 @@ class BrokenOff(Exception):
     """The client left, or stalled, before the end of a body."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request(HttpRequest):
     client: str
     """The peer's IP address."""
@@ -44,6 +44,13 @@ class Request(HttpRequest):
     """Whether it came over TLS."""
     stream: AsyncIterator[bytes] | None = None
     """The body, where it has no limit. The client is held back until each piece is asked for."""
+
+    @property
+    def declared_length(self) -> float:
+        """Of the body. One that comes in chunks may have any."""
+        if "transfer-encoding" in self.headers:
+            return inf
+        return float(self.headers.get("content-length", 0))
 
     def basic_credentials(self) -> tuple[str, str] | None:
         """The name and the password of HTTP's Basic scheme."""
@@ -79,7 +86,7 @@ class Relay:
     rest: AsyncIterator[bytes]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int
     body: bytes = b""
@@ -141,6 +148,26 @@ async def listen(
     return Listener(server, state)
 
 
+class _Joining:
+    """Stands for a transport, so that a head and its body can leave in one packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.holds_next = False
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._held = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self.holds_next:
+            self.holds_next, self._held = False, data
+        else:
+            data, self._held = self._held + data, b""
+            self._transport.write(data)
+
+
 class _Connection(HttpToolsProtocol):
     """Adds the limits that uvicorn lacks: on a request's head, and on the time that it takes."""
 
@@ -152,6 +179,8 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.joining = _Joining(transport)
+        self.transport = cast(asyncio.Transport, self.joining)
         self.app_state["socket"] = transport.get_extra_info("socket")
         self.app_state["connection"] = self
         self._drop_in(REQUEST_SECONDS)
@@ -241,6 +270,7 @@ async def _exchange(
             await _send_stream(connection, send, response)
         else:
             # A client that reads nothing is dropped as an idle one is.
+            connection.joining.holds_next = head.method != "HEAD"
             await send(_start(response, len(response.body)))
             await send({"type": "http.response.body", "body": response.body})
     except BrokenOff:

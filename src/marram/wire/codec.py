@@ -18,7 +18,7 @@ from marram.wire.sigv4 import HttpRequest, form_pairs
 XML = "text/xml; charset=utf-8"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     status: int
     body: bytes

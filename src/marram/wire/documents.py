@@ -16,6 +16,7 @@ from marram.wire.scalars import (
     write_scalar,
     wrong_type,
 )
+from marram.wire.settled import Settled
 from marram.wire.sigv4 import MAX_PARAMETERS
 
 JSON_TYPES: dict[str, tuple[type, ...]] = {
@@ -93,8 +94,14 @@ class _Reader:
                 return read_scalar(shape, str(value), path)
 
 
+def _encoded(shape: Shape, value: dict[str, Any]) -> msgspec.Raw:
+    return msgspec.Raw(write_json(shape, dict(value)))
+
+
 def _plain(shape: Shape, value: Any) -> Any:
     match shape.type:
+        case "structure" if type(value) is Settled:
+            return value.written(shape, _encoded)
         case "structure":
             members, plain = shape.members, {}
             for name, item in value.items():

@@ -5,16 +5,11 @@ from typing import Any
 
 from marram.wire.model import Shape
 from marram.wire.scalars import write_scalar
+from marram.wire.settled import Settled
 
 # A parser turns a bare carriage return into a line feed.
 ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 SPECIAL = re.compile(r"[&<>\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
-class Settled(dict[str, Any]):
-    """A structure that nobody will change, and so is written only once."""
-
-    written: tuple[Shape, str] | None = None
 
 
 def document(root: str, content: str, namespace: str = "") -> bytes:
@@ -38,9 +33,7 @@ def _escape(found: re.Match[str]) -> str:
 def write_xml(shape: Shape, value: Any) -> str:
     match shape.type:
         case "structure" if type(value) is Settled:
-            if value.written is None or value.written[0] is not shape:
-                value.written = shape, _structure(shape, value)
-            return value.written[1]
+            return value.written(shape, _structure)
         case "structure":
             return _structure(shape, value)
         case "list":

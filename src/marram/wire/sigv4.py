@@ -23,6 +23,7 @@ MAX_PARAMETERS = 10_000
 TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 
 CREDENTIAL = re.compile(r"(\w{1,128})/(\d{8})/([\w-]{1,64})/([\w-]{1,64})/aws4_request", re.ASCII)
+PLAIN_PATH = re.compile(r"/|(/[\w-]+)+", re.ASCII)
 REGION = re.compile(r"[a-z]{2,4}(-[a-z]{2,12}){1,2}-[1-9]\d?", re.ASCII)
 
 
@@ -33,7 +34,7 @@ class Credentials:
     session_token: str | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class HttpRequest:
     """`path` and `query` are still percent-encoded, and header names are in lower case."""
 
@@ -44,7 +45,7 @@ class HttpRequest:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Signature:
     """What a request claims. None of it can be trusted before `verify`."""
 
@@ -195,12 +196,14 @@ def _claims(request: HttpRequest) -> dict[str, str]:
     """The signature's fields, named as in a presigned URL, less the `X-Amz-`."""
     if "authorization" in request.headers:
         algorithm, _, fields = request.headers["authorization"].partition(" ")
-        pairs = (part.strip().partition("=") for part in fields.split(","))
-        return {name: value for name, _, value in pairs} | {
-            "Algorithm": algorithm,
-            "Date": request.headers.get("x-amz-date", ""),
-            "Security-Token": request.headers.get("x-amz-security-token", ""),
-        }
+        claims = {}
+        for part in fields.split(","):
+            name, _, value = part.strip().partition("=")
+            claims[name] = value
+        claims["Algorithm"] = algorithm
+        claims["Date"] = request.headers.get("x-amz-date", "")
+        claims["Security-Token"] = request.headers.get("x-amz-security-token", "")
+        return claims
     claims = {n[6:]: value for n, value in form_pairs(request.query) if n.startswith("X-Amz-")}
     if not claims:
         raise AwsError("MissingAuthenticationToken", "The request is not signed.", 403)
@@ -233,13 +236,14 @@ def _scope(stamp: str, region: str, service: str) -> str:
 
 
 def _sign(request: HttpRequest, names: Sequence[str], stamp: str, scope: str, secret: str) -> str:
-    query = (pair for pair in form_pairs(request.query) if pair[0] != "X-Amz-Signature")
     is_s3 = scope.split("/")[2] == "s3"
+    if query := request.query:
+        query = _canonical_query(pair for pair in form_pairs(query) if pair[0] != "X-Amz-Signature")
     canonical = [
         request.method,
         request.path if is_s3 else _canonical_path(request.path),
-        _canonical_query(query),
-        *(f"{name}:{' '.join(request.headers.get(name, '').split())}" for name in names),
+        query,
+        *[f"{name}:{' '.join(request.headers.get(name, '').split())}" for name in names],
         "",
         ";".join(names),
         _s3_payload(request) if is_s3 else hashlib.sha256(request.body).hexdigest(),
@@ -268,6 +272,8 @@ def _s3_payload(request: HttpRequest) -> str:
 
 
 def _canonical_path(path: str) -> str:
+    if PLAIN_PATH.fullmatch(path):
+        return path
     segments: list[str] = []
     for segment in path.split("/"):
         if segment == "..":

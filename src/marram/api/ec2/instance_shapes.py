@@ -22,7 +22,7 @@ from marram.cloud.ec2.zones import zone_id
 from marram.cloud.iam.records import InstanceProfile
 from marram.cloud.transaction import Transaction
 from marram.images.releases import ARCHITECTURE
-from marram.wire.markup import Settled
+from marram.wire.settled import Settled
 
 STATE_CODES: dict[State, int] = {
     "pending": 0,
@@ -91,7 +91,7 @@ def reservation_shapes(tx: Transaction, instances: Iterable[Instance]) -> list[S
                 "Groups": [],
                 "Instances": [],
             }
-        reservations[id]["Instances"].append(tx.derived(_settled_shape, instance))
+        reservations[id]["Instances"].append(tx.derived(_shape, instance))
     return list(reservations.values())
 
 
@@ -136,17 +136,14 @@ def _state_reason(tx: Transaction, instance: Instance) -> Shape | None:
     return {"Code": code, "Message": f"{code}: {cause}"}
 
 
-def _settled_shape(tx: Transaction, instance: Instance) -> Shape:
-    return Settled(_shape(tx, instance))
-
-
 def _shape(tx: Transaction, instance: Instance) -> Shape:
+    """It is kept until a record that it read changes, so it must not read the clock."""
     size = instance_type_named(instance.instance_type)
     interfaces = [
         interface_shapes.instance_interface_shape(tx, eni) for eni in _interfaces(tx, instance)
     ]
     network = interfaces[0] if interfaces else {}
-    return {
+    shape = {
         "InstanceId": instance.id,
         "ImageId": instance.image_id,
         "InstanceType": instance.instance_type,
@@ -183,3 +180,4 @@ def _shape(tx: Transaction, instance: Instance) -> Shape:
         "ProductCodes": [],
         "Tags": tag_list(instance) or None,
     }
+    return Settled(shape)

@@ -36,6 +36,7 @@ from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.images.releases import DEFAULT_MINOR
 from marram.wire.errors import AwsError
+from marram.wire.settled import Settled
 
 MAX_NAME_LENGTH = 100
 
@@ -101,7 +102,7 @@ def create_cluster(call: Call, request: Shape) -> Shape:
 
 @operation("eks", "DescribeCluster", access=on_cluster, honours=["name"])
 def describe_cluster(call: Call, request: Shape) -> Shape:
-    return {"cluster": _shape(call.tx, cluster_named(call, request["name"]))}
+    return {"cluster": call.tx.derived(_shape, cluster_named(call, request["name"]))}
 
 
 @operation("eks", "ListClusters", access=any_resource, honours=["include"])
@@ -172,9 +173,10 @@ def _issues(tx: Transaction, cluster: Cluster) -> list[Issue]:
 
 
 def _shape(tx: Transaction, cluster: Cluster) -> Shape:
+    """It is kept until a record that it read changes, so it must not read the clock."""
     keys = tx.get(ClusterKeys, cluster.id)
     authority = base64.b64encode(keys.ca_certificate.encode()).decode() if keys else None
-    return {
+    shape = {
         "name": cluster.name,
         "arn": cluster.arn,
         "createdAt": cluster.created,
@@ -213,3 +215,4 @@ def _shape(tx: Transaction, cluster: Cluster) -> Shape:
         "deletionProtection": cluster.deletion_protection,
         "tags": cluster.tags,
     }
+    return Settled(shape)

@@ -35,7 +35,7 @@ class _Asked:
     optional: bool
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Run:
     tx: Transaction
     answers: dict[Key, Any]
@@ -54,6 +54,17 @@ async def transact_asking(
     database: Database, blobs: Blobs, change: Callable[[Transaction], T]
 ) -> T:
     answers: dict[Key, Any] = {}
+    while True:
+        try:
+            return await database.transact(partial(_run, change, answers))
+        except _Unanswered as stop:
+            questions = stop.questions
+        await _put_all(database, blobs, questions, answers)
+
+
+async def _put_all(
+    database: Database, blobs: Blobs, questions: dict[Key, _Asked], answers: dict[Key, Any]
+) -> None:
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def put(key: Key, asked: _Asked) -> None:
@@ -65,12 +76,7 @@ async def transact_asking(
                 raise
             answers[key] = asked.stand_in
 
-    while True:
-        try:
-            return await database.transact(partial(_run, change, answers))
-        except _Unanswered as stop:
-            questions = stop.questions
-        await asyncio.gather(*(put(*each) for each in questions.items()))
+    await asyncio.gather(*(put(*each) for each in questions.items()))
 
 
 def asking_transaction() -> Transaction | None:

@@ -1,8 +1,8 @@
 """One API call, filled in as it is answered, for whoever observes it afterwards."""
 
+import random
 import re
 import time
-import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,12 @@ DENIALS = {
 }
 
 
+def new_uuid() -> str:
+    """For what is no secret. `uuid4` would take a thirtieth of a request's time."""
+    h = random.randbytes(16).hex()
+    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-a{h[17:20]}-{h[20:]}"
+
+
 @dataclass(slots=True)
 class ApiCall:
     """`service` and `name` label metrics, so they are never the client's own words."""
@@ -40,7 +46,7 @@ class ApiCall:
     request: Request
     service: str = UNKNOWN
     name: str = UNKNOWN
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    id: str = field(default_factory=new_uuid)
     began: float = field(default_factory=time.perf_counter)
     region: str = ""
     caller: Caller | None = None

@@ -1,6 +1,5 @@
 """A call as a CloudTrail record."""
 
-import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +7,7 @@ import msgspec
 
 from marram.cloud.iam.callers import ANONYMOUS, Caller
 from marram.cloud.record import iso_time, now
-from marram.web.observing.calls import ApiCall
+from marram.web.observing.calls import ApiCall, new_uuid
 from marram.web.observing.redaction import HIDDEN, Redactor
 from marram.wire.errors import AwsError
 from marram.wire.sigv4 import read_signature
@@ -47,7 +46,7 @@ def entry_of(call: ApiCall) -> Entry:
         "requestParameters": _bounded(parameters),
         "responseElements": _bounded(result),
         "requestID": call.id,
-        "eventID": str(uuid.uuid4()),
+        "eventID": new_uuid(),
         "readOnly": call.reads_only,
         "resources": [{"ARN": arn} for arn in resources[:MAX_RESOURCES]],
         "eventType": "AwsApiCall",
@@ -67,7 +66,7 @@ def notice_of(name: str, details: dict[str, Any], like: Entry | None = None) -> 
         "eventSource": SOURCES["marram"],
         "eventName": name,
         "sourceIPAddress": like.get("sourceIPAddress"),
-        "eventID": str(uuid.uuid4()),
+        "eventID": new_uuid(),
         "eventType": "AwsServiceEvent",
         "recipientAccountId": like.get("recipientAccountId"),
         "serviceEventDetails": details,

@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import compress
+from operator import ne
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import structlog
+from msgspec.structs import astuple
 
 from marram.cloud.database import Change, Database
 from marram.cloud.record import Record, now
@@ -144,9 +147,7 @@ def _birth(record: Record) -> str:
 
 def _differences(old: Record, new: Record) -> str:
     parts = []
-    for name in new.__struct_fields__:
-        if getattr(old, name) == getattr(new, name):
-            continue
+    for name in compress(new.__struct_fields__, map(ne, astuple(old), astuple(new))):
         if name == "deleting":
             parts.append("to be deleted")
         elif name not in PROBLEM_FIELDS:

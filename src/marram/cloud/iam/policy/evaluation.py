@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
+from functools import cached_property, lru_cache
 
 from marram.cloud.iam.policy.documents import EVERYONE, Document, Principal, Statement
 from marram.cloud.iam.policy.variables import Context, Template
-from marram.cloud.wildcards import matches
+from marram.cloud.wildcards import matches, tokens_match
 
 
 class Decision(Enum):
@@ -24,9 +25,15 @@ class Request:
         self.action = action.lower()
         self.resource = resource
         self.principals = {EVERYONE, *principals}
-        self.context: defaultdict[str, list[str]] = defaultdict(list)
-        for key, values in context.items():
-            self.context[key.lower()] += values
+        self._keys = context
+
+    @cached_property
+    def context(self) -> defaultdict[str, list[str]]:
+        """Most policies never look at it."""
+        context = defaultdict[str, list[str]](list)
+        for key, values in self._keys.items():
+            context[key.lower()] += values
+        return context
 
 
 def evaluate(document: Document, request: Request) -> Decision:
@@ -41,11 +48,19 @@ def evaluate(document: Document, request: Request) -> Decision:
 
 def _applies(statement: Statement, request: Request) -> bool:
     def matches_resource(template: Template) -> bool:
-        return template.matches(request.resource, request.context)
+        if (text := template.without_variables) is not None:
+            return matches(text, request.resource)
+        pattern = template.pattern(request.context)
+        return pattern is not None and tokens_match(pattern, request.resource)
 
     return (
-        statement.actions.includes(lambda pattern: matches(pattern, request.action))
+        _lists(statement.actions.items, request.action) != statement.actions.negated
         and (statement.resources is None or statement.resources.includes(matches_resource))
         and (statement.principals is None or bool(statement.principals & request.principals))
         and all(condition.holds(request.context) for condition in statement.conditions)
     )
+
+
+@lru_cache(maxsize=4096)
+def _lists(patterns: tuple[str, ...], action: str) -> bool:
+    return any(matches(pattern, action) for pattern in patterns)

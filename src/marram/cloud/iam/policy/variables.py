@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from marram.cloud.iam.policy.syntax import MalformedPolicy, quote
-from marram.cloud.wildcards import Token, matches, tokenize, tokens_match
+from marram.cloud.wildcards import Token, tokenize
 
 Context = Mapping[str, Sequence[str]]
 """The values of a request's condition keys."""
@@ -40,11 +40,11 @@ class Template:
         """Only the policy's own text has wildcards: a `*` in a variable's value is a `*`."""
         return self._expand(context, tokenize)
 
-    def matches(self, text: str, context: Context) -> bool:
-        if len(self.parts) == 1 and isinstance(self.parts[0], str):
-            return matches(self.parts[0], text)
-        pattern = self.pattern(context)
-        return pattern is not None and tokens_match(pattern, text)
+    @property
+    def without_variables(self) -> str | None:
+        """Its text, if it has none."""
+        first = self.parts[0]
+        return first if len(self.parts) == 1 and isinstance(first, str) else None
 
     def _expand(
         self, context: Context, read: Callable[[str], Iterable[Token]]
