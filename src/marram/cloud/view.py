@@ -69,7 +69,7 @@ class View:
 
     def total(self, topic: Topic, field: str) -> int:
         """The sum of a field over a topic, which is kept up to date once it has been asked for."""
-        totals = self._totals[topic]
+        totals = self._totals[topic] if topic in self._topics else {}
         if field not in totals:
             totals[field] = sum(getattr(record, field) for record in self.under(topic))
         return totals[field]
@@ -83,6 +83,7 @@ class View:
             del self._topics[topic][key]
             if not self._topics[topic]:
                 del self._topics[topic]
+                self._totals.pop(topic, None)
         if old:
             self._add_to_totals(old, before, -1)
         if record:
@@ -111,7 +112,7 @@ class View:
             self._topics.setdefault(topic, {})[key] = record
 
     def _add_to_totals(self, record: Record, topics: set[Topic], sign: int) -> None:
-        for topic in self._totals.keys() & topics:
+        for topic in filter(self._totals.__contains__, topics):
             for field in (totals := self._totals[topic]):
                 totals[field] += sign * getattr(record, field)
 

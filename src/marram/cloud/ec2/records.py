@@ -8,6 +8,8 @@ import msgspec
 
 from marram.cloud.record import Record, now
 
+PREFIX_SIZE = 16
+
 
 class Vpc(Record, frozen=True, kw_only=True):
     kind = "vpc"
@@ -113,6 +115,10 @@ class SecurityGroup(Record, frozen=True, kw_only=True):
     name: str
     description: str
 
+    @property
+    def folded_name(self) -> str:
+        return self.name.lower()
+
     def uses(self) -> Iterable[str]:
         return [Vpc.key_of(self.vpc_id)]
 
@@ -153,6 +159,20 @@ class NetworkInterface(Record, frozen=True, kw_only=True):
     source_dest_check: bool = True
     attached_to: str | None = None
     """The key of an instance, a control plane member or a NAT gateway."""
+
+    @property
+    def address_count(self) -> int:
+        return 1 + len(self.secondary_addresses) + PREFIX_SIZE * len(self.prefixes)
+
+    @property
+    def pages(self) -> tuple[tuple[str, str], ...]:
+        """The /24s in which it has addresses, each as its subnet and the first three octets."""
+        held = (self.address, *self.secondary_addresses, *self.prefixes)
+        return tuple({(self.subnet_id, each.rpartition(".")[0]) for each in held})
+
+    @property
+    def only_page(self) -> tuple[tuple[str, str], ...]:
+        return pages if len(pages := self.pages) == 1 else ()
 
     def uses(self) -> Iterable[str]:
         return [Subnet.key_of(self.subnet_id), *map(SecurityGroup.key_of, self.group_ids)]

@@ -24,7 +24,7 @@ def new_group(
     owner: str | None = None,
 ) -> SecurityGroup:
     """A group that lets everything out and nothing in."""
-    if any(other.name.lower() == name.lower() for other in tx.all(SecurityGroup, vpc_id=vpc.id)):
+    if tx.find(SecurityGroup, vpc_id=vpc.id, folded_name=name.lower()):
         raise AwsError(
             "InvalidGroup.Duplicate",
             f"The security group '{name}' already exists for VPC '{vpc.id}'.",
