@@ -281,6 +281,37 @@ def test_a_busy_connection_takes_the_shortcut_and_is_still_known_when_that_lapse
         assert is_heard(*reversed(ends))
 
 
+def pour(near, far, mebibytes):
+    block, room = bytes(1 << 20), bytearray(1 << 20)
+    with ThreadPoolExecutor(1) as pool, far.makefile("rb") as stream:
+        drained = pool.submit(lambda: sum(stream.readinto(room) for _ in range(mebibytes)))
+        for _ in range(mebibytes):
+            near.sendall(block)
+        assert drained.result() == mebibytes << 20
+
+
+def test_a_connection_that_took_the_shortcut_may_idle_for_days(scene):
+    expiring = "type filter hook forward priority filter - 5\nct expiration < 4d drop"
+    with busy_connection(scene.front, scene.inner) as (near, far):
+        pour(near, far, 5)
+        time.sleep(0.6)
+        router = scene.rack.hosts[0].site.namespace(scene.own.vpc)
+        with router.entered():
+            network.replace_table("impatient", f"chain forward {{\n{expiring}\n}}")
+            heard = is_heard(near, far)
+            network.delete_table("impatient")
+        assert heard
+
+
+def test_a_reset_arrives_though_tracking_has_missed_half_the_sequence_numbers(scene):
+    with busy_connection(scene.front, scene.inner) as (near, far):
+        pour(near, far, 3000)
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        near.close()
+        with pytest.raises(ConnectionResetError):
+            far.recv(1)
+
+
 @pytest.mark.parametrize("egress", [True, False])
 def test_an_acl_ends_the_shortcut(scene, egress):
     with (

@@ -5,8 +5,9 @@ second its like go straight from link to link. The kernel's flowtable would do a
 drops the sender's tag, and not every kernel has it.
 """
 
-import logging
 from collections.abc import Iterator
+
+import structlog
 
 from marram.host.nft_text import RACK, chain
 from marram.host.vpc_plan import Port, Span, VpcPlan
@@ -15,15 +16,19 @@ from marram.linux.commands import CommandFailed
 from marram.linux.network import nft_set
 from marram.linux.vxlan import LARGEST_TAG
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 TABLE = "marram-shortcut"
 BUSY_PACKETS = 100
+IDLE_SECONDS = 5 * 24 * 3600
+"""As for any established connection."""
 FLOW = "meta mark . ip saddr . ip daddr . tcp sport . tcp dport"
 TAGGED = f"meta mark 1-{LARGEST_TAG}"
 SYSCTLS = {
     "netfilter/nf_conntrack_acct": 1,
-    # Tracking no longer sees every sequence number.
+    # Tracking misses most sequence numbers, and so would drop resets and forget idle connections.
+    "netfilter/nf_conntrack_tcp_ignore_invalid_rst": 1,
+    "netfilter/nf_conntrack_tcp_timeout_unacknowledged": IDLE_SECONDS,
     "netfilter/nf_conntrack_tcp_be_liberal": 1,
 }
 
@@ -36,8 +41,8 @@ def renew(plan: VpcPlan, span: Span) -> None:
         network.set_sysctls(SYSCTLS)
         network.replace_table(TABLE, "\n".join(_forwarding(plugged, span)), "netdev")
         network.replace_table(TABLE, _copying(plan))
-    except CommandFailed as failure:
-        log.warning("Packets between hosts take the slower way: %s", failure)
+    except (CommandFailed, FileNotFoundError) as failure:
+        log.warning("this kernel has no shortcut between hosts", reason=str(failure))
         network.delete_table(TABLE)
 
 
