@@ -3,12 +3,19 @@ from contextlib import closing
 import pytest
 
 from tests.api.eks.conftest import site as site
-from tests.support.console import ServedConsole
+from tests.support.console import Listings, ServedConsole
 from tests.support.estate import Applications, Estate
 
 
 @pytest.fixture
-def console(cloud):
+def listings(monkeypatch):
+    listings = Listings()
+    monkeypatch.setattr("marram.web.console.kubernetes.KubeClient", lambda *_: listings)
+    return listings
+
+
+@pytest.fixture
+def console(cloud, listings):
     with closing(ServedConsole(cloud)) as console:
         yield console
 
@@ -24,7 +31,7 @@ def estate(site):
 
 
 @pytest.fixture
-def applications(site, monkeypatch):
+def applications(site, console, monkeypatch):
     """Those of the cluster `demo`."""
     site.active_cluster()
     applications = Applications()

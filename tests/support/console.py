@@ -48,6 +48,23 @@ class ServedConsole:
         self.cloud.read(lambda _: self._listener.close())
 
 
+class Listings:
+    """Stands for every API server: the objects of each kind, by its plural."""
+
+    def __init__(self):
+        self.objects = {}
+
+    async def get(self, path):
+        collection, _, query = path.partition("?")
+        items = self.objects.get(collection.rpartition("/")[2], [])
+        limit = int(query.partition("limit=")[2] or len(items))
+        more = {"continue": "more"} if items[limit:] else {}
+        return {"apiVersion": "v1", "kind": "List", "metadata": more, "items": items[:limit]}
+
+    async def close(self):
+        pass
+
+
 class Visitor:
     """A path with no slash before it is in the default region. Redirects are not followed."""
 

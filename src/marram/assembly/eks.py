@@ -4,6 +4,7 @@ from functools import partial
 
 from marram.assembly import TAG
 from marram.assembly.clients import Aws, listed, tolerating
+from marram.assembly.errors import AssemblyError
 from marram.assembly.progress import Progress
 from marram.assembly.waiting import Description, wait_until_active, wait_until_gone
 
@@ -96,6 +97,12 @@ def make_group(
             },
         )
         wait(progress)
+
+
+def check_unprotected(aws: Aws, name: str) -> None:
+    """EKS itself would refuse only once the node groups were gone."""
+    if (find_cluster(aws, name) or {}).get("deletionProtection"):
+        raise AssemblyError(f"Cluster {name} has deletion protection. Turn that off to delete it.")
 
 
 def remove_groups(aws: Aws, cluster: str, progress: Progress) -> None:

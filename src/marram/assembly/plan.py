@@ -15,7 +15,7 @@ from marram.images.releases import DEFAULT_MINOR
 DEFAULT_NODES = 2
 DEFAULT_INSTANCE_TYPE = "t3.medium"
 _NAME = re.compile(r"[0-9A-Za-z][0-9A-Za-z_-]{0,99}")
-_MOST_NODES = 450  # in one of EKS's node groups
+MOST_NODES = 450  # in one of EKS's node groups
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ def plain_blueprint(
 def check_options(name: str, nodes: int | None) -> None:
     """What can be refused with no service."""
     check_name(name)
-    if nodes is not None and not 0 <= nodes <= _MOST_NODES:
-        raise AssemblyError(f"--nodes must be from 0 to {_MOST_NODES}, and is {nodes}.")
+    if nodes is not None and not 0 <= nodes <= MOST_NODES:
+        raise AssemblyError(f"--nodes must be from 0 to {MOST_NODES}, and is {nodes}.")
 
 
 def check_name(name: str) -> None:

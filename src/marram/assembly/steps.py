@@ -47,6 +47,7 @@ def exists(aws: Aws, name: str) -> bool:
 def delete(
     aws: Aws, name: str, progress: Progress, on_gone: Callable[[], None] | None = None
 ) -> None:
+    eks.check_unprotected(aws, name)
     progress.step("Deleting the node groups")
     eks.remove_groups(aws, name, progress)
     progress.step("Deleting the control plane")

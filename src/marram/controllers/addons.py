@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.eks.addon_upstream import UPSTREAM
-from marram.cloud.eks.addons import Addon, status_of
+from marram.cloud.eks.addons import Addon, AddonStatus, State, status_of
 from marram.cloud.eks.records import Cluster, Issue
 from marram.cloud.eks.updates import end_update, updates_in_progress
 from marram.cloud.reconciling import Reconciler
@@ -164,7 +164,7 @@ def _conclude(tx: Transaction, seen: Addon, health: Health) -> Outcome:
     waiting_for = " ".join([f"the pods of {addon.name}.", *(i.message for i in health.issues)])
     if not health.sound and status.state == "CREATING" and now() < addon.deadline:
         return Outcome(waiting_for, ROLLOUT_POLL_SECONDS)
-    tx.update(status, state="ACTIVE" if health.sound else "DEGRADED")
+    _enter(tx, addon, status, "ACTIVE" if health.sound else "DEGRADED")
     for update in updates_in_progress(tx, addon):
         if health.sound:
             end_update(tx, update, "Successful")
@@ -173,6 +173,11 @@ def _conclude(tx: Transaction, seen: Addon, health: Health) -> Outcome:
     if health.sound:
         return Outcome(again_in=HEALTHY_POLL_SECONDS)
     return Outcome(waiting_for, RETRY_SECONDS)
+
+
+def _enter(tx: Transaction, addon: Addon, status: AddonStatus, state: State) -> None:
+    was_new = status.state == "CREATING" and not updates_in_progress(tx, addon)
+    tx.update(status, state=state, creation_ended=now() if was_new else status.creation_ended)
 
 
 def _after_setback(tx: Transaction, seen: Addon, error: KubeError | Refusal) -> Outcome:
@@ -193,10 +198,10 @@ def _after_setback(tx: Transaction, seen: Addon, error: KubeError | Refusal) -> 
 
 def _fail(tx: Transaction, addon: Addon, cause: Issue) -> Outcome:
     updates = updates_in_progress(tx, addon)
+    status = tx.update(status_of(tx, addon), serial=addon.serial, issues=(cause,), problem=None)
+    _enter(tx, addon, status, "UPDATE_FAILED" if updates else "CREATE_FAILED")
     for update in updates:
         end_update(tx, update, "Failed", (cause,))
-    state = "UPDATE_FAILED" if updates else "CREATE_FAILED"
-    tx.update(status_of(tx, addon), serial=addon.serial, state=state, issues=(cause,), problem=None)
     if old := addon.fallback:
         tx.update(addon, version=old.version, settings=old.settings, fallback=None)
     return SETTLED

@@ -107,12 +107,14 @@ def _while_serving(tx: Transaction, cluster: Cluster, status: ClusterStatus) -> 
     status = tx.update(
         status, serving=True, issues=_key_issues(tx, cluster), host_failing_since=None
     )
-    unapplied = _unapplied_addons(tx, cluster) if status.state == "CREATING" else {}
-    in_time = status.state == "CREATING" and now() < cluster.deadline
-    if in_time and not unapplied and Membership(tx, cluster).is_forming():
+    if status.state != "CREATING":
+        return Outcome(again_in=HEALTHY_POLL_SECONDS)
+    status = tx.update(status, first_served=status.first_served or now())
+    unapplied = _unapplied_addons(tx, cluster)
+    if now() < cluster.deadline and not unapplied and Membership(tx, cluster).is_forming():
         return Outcome("its other members to join", AILING_POLL_SECONDS)
     if not unapplied:
-        tx.update(status, state="ACTIVE")
+        tx.update(status, state="ACTIVE", creation_ended=now())
         return Outcome(again_in=HEALTHY_POLL_SECONDS)
     causes = [f"The add-on {name} was refused. {why}" for name, why in unapplied.items() if why]
     if causes and now() >= cluster.deadline:
@@ -148,7 +150,7 @@ def _while_starting(
 
 def _fail(tx: Transaction, status: ClusterStatus, cause: Issue) -> Outcome:
     """FAILED is final, so the control plane goes, and no longer restarts or reserves memory."""
-    tx.update(status, state="FAILED", serving=False, issues=(cause,))
+    tx.update(status, state="FAILED", serving=False, issues=(cause,), creation_ended=now())
     for member in tx.all(Member, cluster_id=status.id):
         tx.update(member, deleting=True)
     return SETTLED

@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.eks.clusters import MAX_ISSUES as MAX_ISSUES
@@ -66,11 +68,13 @@ class _Observer:
         census = take_census(tx, self._blobs, group)
         for update in updates_in_progress(tx, group):
             _judge(tx, id, update, census, overdue=_is_overdue(update, since))
+        overdue = _is_overdue(group, since)
+        if status.state == "CREATING" and (census.settled or overdue):
+            status = replace(status, creation_ended=now())
         if census.settled:
             tx.update(status, state="ACTIVE", issues=(), deadline=None)
             return SETTLED
         if status.state == "CREATING":
-            overdue = _is_overdue(group, since)
             state = "CREATE_FAILED" if overdue else "CREATING"
             tx.update(status, state=state, issues=census.issues(overdue=overdue))
         else:

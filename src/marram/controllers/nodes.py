@@ -8,6 +8,7 @@ from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.nodes import Node, node_id
 from marram.cloud.eks.records import Cluster
 from marram.cloud.reconciling import Reconciler
+from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 from marram.controllers.kube_clients import KubeClients, is_serving
 from marram.controllers.mirroring import mirror_collection
@@ -127,6 +128,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             node,
             ready=ready,
             has_been_ready=node.has_been_ready or ready,
+            first_ready=now() if ready and not node.has_been_ready else node.first_ready,
             takes_traffic=takes_traffic,
             kubelet_version=version,
         )
@@ -144,6 +146,7 @@ def _mirror(tx: Transaction, cluster_id: str, object: Object) -> None:
             instance_id=instance_id,
             ready=ready,
             has_been_ready=ready,
+            first_ready=now() if ready else None,
             takes_traffic=takes_traffic,
             kubelet_version=version,
             group_key=instance.group_key if instance and own and not instance.terminated else None,

@@ -82,6 +82,7 @@ class AddonStatus(Record, frozen=True, kw_only=True):
     issues: tuple[Issue, ...] = ()
     paths: tuple[str, ...] = ()
     """The objects that go with the add-on. Each is here before it is made."""
+    creation_ended: datetime | None = None
 
 
 class Rendering(Record, frozen=True, kw_only=True):

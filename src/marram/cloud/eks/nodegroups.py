@@ -131,6 +131,7 @@ class NodegroupStatus(Record, frozen=True, kw_only=True):
     issues: tuple[Issue, ...] = ()
     deadline: datetime | None = None
     """While nodes are missing after its creation: when that starts to count against it."""
+    creation_ended: datetime | None = None
 
 
 class LaunchMarks(Record, frozen=True, kw_only=True):

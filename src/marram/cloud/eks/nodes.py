@@ -1,6 +1,7 @@
 """The Node objects of instances, mirrored from their clusters so that reconcilers can read them."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.instances import instance_state
@@ -32,6 +33,7 @@ class Node(Record, frozen=True, kw_only=True):
     drain_obstacle: str | None = None
     """What stands in the way of its drain, and will not go by waiting alone."""
     has_been_ready: bool = False
+    first_ready: datetime | None = None
     kubelet_version: str = ""
     takes_traffic: bool = True
     """From the load balancers of plain Services."""

@@ -110,6 +110,8 @@ class ClusterStatus(Record, frozen=True, kw_only=True):
     """Whether its API server was ready when last asked."""
     issues: tuple[Issue, ...] = ()
     host_failing_since: datetime | None = None
+    first_served: datetime | None = None
+    creation_ended: datetime | None = None
 
 
 class IdentityProvider(Record, frozen=True, kw_only=True):

@@ -21,6 +21,7 @@ from marram.cloud.iam.authentication import authenticate, authenticate_by_key
 from marram.cloud.iam.authorization import authorize
 from marram.cloud.iam.callers import Caller
 from marram.cloud.installation import installation_of
+from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
 from marram.reconcile.queue import WorkQueue
 from marram.web.faults import as_aws_error
@@ -98,7 +99,7 @@ class Admin:
         if call.name not in FROM_THE_VIEW:
             await self._context.database.sync()
         call.caller, _ = authenticate(self._context.database.read(), call.request)
-        self._authorize(call.caller, call.name)
+        authorize_action(self._context.database.read(), call.caller, call.name)
         asked = _decode(call.request.body, kind)
         call.parameters = msgspec.to_builtins(asked, builtin_types=[bytes])
         answer = await handler(replace(self._context, caller=call.caller), asked)
@@ -107,17 +108,17 @@ class Admin:
     async def _scrape(self, observer: Observer, call: ApiCall) -> Response:
         database = self._context.database
         call.caller = authenticate_by_key(database.read(), *_basic_credentials(call.request))
-        self._authorize(call.caller, call.name)
+        authorize_action(database.read(), call.caller, call.name)
         from marram.web.observing.metrics import CONTENT_TYPE, exposition
 
         text = await exposition(database, self._context.queues, observer)
         return Response(200, text, CONTENT_TYPE)
 
-    def _authorize(self, caller: Caller, name: str) -> None:
-        tx = self._context.database.read()
-        if caller.account != installation_of(tx).account:
-            raise AwsError("AccessDenied", f"Only the operator's account may call {name}.", 403)
-        authorize(tx, caller, f"marram:{name}", "*", {})
+
+def authorize_action(tx: Transaction, caller: Caller, name: str) -> None:
+    if caller.account != installation_of(tx).account:
+        raise AwsError("AccessDenied", f"Only the operator's account may call {name}.", 403)
+    authorize(tx, caller, f"marram:{name}", "*", {})
 
 
 def _basic_credentials(request: Request) -> tuple[str, str]:

@@ -76,10 +76,13 @@ async def start(context: AdminContext, asked: Named) -> None:
 @action("DescribeClusterStop", Named)
 async def describe_stop(context: AdminContext, asked: Named) -> dict[str, str]:
     tx = context.database.read()
-    id = asked.found(tx).id
-    if stop := tx.get(ClusterStop, id):
+    return stop_shape(tx, asked.found(tx).id)
+
+
+def stop_shape(tx: Transaction, cluster_id: str) -> dict[str, str]:
+    if stop := tx.get(ClusterStop, cluster_id):
         return {"phase": stop.phase, "waiting_for": stop.waiting_for}
-    failure = tx.get(IncompleteStart, id)
+    failure = tx.get(IncompleteStart, cluster_id)
     return {"phase": "running", "waiting_for": "", "problem": failure.problem if failure else ""}
 
 

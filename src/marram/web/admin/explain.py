@@ -54,11 +54,10 @@ def _present(tx: Transaction, waits: list[Waits], record: Record) -> dict[str, A
     own_keys = {each.key for each in aspects}
     owner = tx.by_key(record.owner) if record.owner else None
     uses = filter(None, map(tx.by_key, dict.fromkeys(record.uses())))
-    causes = causes_of(tx, waits, record)
     return {
         "resource": _brief(tx, record)
         | {"account": record.account, "region": record.region, "created": record.created},
-        "waits": [_cause(tx, cause) for cause in causes[:MAX_CAUSES]],
+        "waits": waits_shape(tx, waits, record),
         "fields": {each.kind: _fields(each) for each in aspects},
         "owner": owner and _brief(tx, owner),
         "owns": _related(tx, [each for each in others if each.owner in own_keys]),
@@ -107,6 +106,10 @@ def _keep(kept: list[dict[str, Any]], event: Event) -> None:
     kept.append(
         {"time": event.time, "type": event.type, "source": source, "text": event.text, "count": 1}
     )
+
+
+def waits_shape(tx: Transaction, waits: list[Waits], record: Record) -> list[dict[str, Any]]:
+    return [_cause(tx, cause) for cause in causes_of(tx, waits, record)[:MAX_CAUSES]]
 
 
 def _cause(tx: Transaction, cause: Cause) -> dict[str, Any]:

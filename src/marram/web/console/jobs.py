@@ -6,17 +6,23 @@ is finished.
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
+from marram.api.operation import Shape
+from marram.assembly.clients import Aws, Calls
 from marram.assembly.errors import AssemblyError
+from marram.web.console.calling import Api
 from marram.web.console.refusals import Refusal
 
 MAX_RUNNING = 20
 """For one principal."""
 MAX_FAILED = 20
 """The failures that are remembered for one."""
+
+Work = Callable[[Aws, "Job"], object]
 
 log = structlog.get_logger()
 
@@ -28,15 +34,15 @@ class Job:
     cluster: str
     verb: str
     """Such as `Creating`."""
+    work: Work
     doing: str = "Beginning"
-    notes: list[str] = field(default_factory=list)
     failure: str | None = None
 
     def step(self, text: str) -> None:
         self.doing = text
 
     def note(self, text: str) -> None:
-        self.notes.append(text)
+        """The pages show the same, from what the API says."""
 
 
 class Jobs:
@@ -51,8 +57,8 @@ class Jobs:
         with self._lock:
             return {job.cluster: job for job in self._own(principal) if job.region == region}
 
-    def start(self, job: Job, work: Callable[[Job], object]) -> None:
-        """It takes the place of an earlier one for that cluster."""
+    def start(self, job: Job, api: Api) -> None:
+        """An earlier one for that cluster makes no further call."""
         with self._lock:
             own = self._own(job.principal)
             if sum(not each.failure for each in own) >= MAX_RUNNING:
@@ -61,7 +67,7 @@ class Jobs:
             for old in [each for each in own if each.failure][:-MAX_FAILED]:
                 del self._jobs[_key(old)]
             self._jobs[_key(job)] = job
-        threading.Thread(target=self._run, args=(job, work), daemon=True).start()
+        threading.Thread(target=self._run, args=(job, api), daemon=True).start()
 
     def forget(self, job: Job) -> None:
         with self._lock:
@@ -71,9 +77,14 @@ class Jobs:
     def _own(self, principal: str) -> list[Job]:
         return [job for job in self._jobs.values() if job.principal == principal]
 
-    def _run(self, job: Job, work: Callable[[Job], object]) -> None:
+    def _run(self, job: Job, api: Api) -> None:
+        def call(service: str, operation: str, members: dict[str, Any]) -> Shape:
+            if self._jobs.get(_key(job)) is not job:
+                raise AssemblyError("Another job has taken its place.")
+            return api.call(service, operation, members)
+
         try:
-            work(job)
+            job.work(Calls(job.region, call), job)
         except Refusal as refusal:
             job.failure = f"{refusal.operation_name}: {refusal.message}"
         except AssemblyError as error:

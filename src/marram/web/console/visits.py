@@ -1,6 +1,7 @@
 """What a page is given, and what it returns."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -8,10 +9,11 @@ from urllib.parse import quote, urlencode
 from marram.api.operation import Shape
 from marram.cloud.iam.callers import Caller
 from marram.kube.objects import Object
-from marram.web.admin.actions import AdminContext
+from marram.web.admin.actions import AdminContext, authorize_action
 from marram.web.console.calling import Api
 from marram.web.console.jobs import Jobs
 from marram.web.console.kubernetes import read_cluster
+from marram.wire.errors import AwsError
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,20 @@ class Visit:
     def admin(self, action: str, /, **arguments: Any) -> Any:
         """One of Marram's own actions."""
         return self.api.admin(action, arguments)
+
+    def may(self, action: str) -> bool:
+        """Whether `admin` would allow it. A page that asked in vain would fill the audit log."""
+        return self.api.on_loop(self._may(action))
+
+    async def _may(self, action: str) -> bool:
+        with suppress(AwsError):
+            authorize_action(self._context.database.read(), self.caller, action)
+            return True
+        return False
+
+    def cached_versions(self) -> list[str]:
+        """The Kubernetes versions that this host can start, oldest first."""
+        return self._context.cache.minors()
 
     def kube(self, cluster: str, path: str) -> Object:
         """An object or a list of the cluster with that name."""

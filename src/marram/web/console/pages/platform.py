@@ -9,6 +9,7 @@ from marram.gitops.install.following import WARNINGS
 from marram.gitops.install.tree import Node, forest_of
 from marram.gitops.sync.definitions import APPLICATION_SETS, APPLICATIONS
 from marram.kube.objects import Object, items_of
+from marram.web.console.cluster_summary import Summary, cluster_page
 from marram.web.console.paging import sliced
 from marram.web.console.reasons import Reason, Tone, gravest_first
 from marram.web.console.refusals import Refusal, attempt
@@ -19,22 +20,19 @@ TREE_PAGE_SIZE = 100
 _HEALTH_TONES: dict[str, Tone] = {"Degraded": "bad", "Progressing": "busy", "Missing": "warn"}
 
 
-@page("/clusters/{name}/platform")
-def platform(visit: Visit, name: str) -> View:
-    cluster = visit.call("eks", "DescribeCluster", name=name)["cluster"]
-    forest = attempt(lambda: _forest(visit, name))
+@cluster_page("platform")
+def platform(visit: Visit, summary: Summary) -> Shape:
+    forest = attempt(lambda: _forest(visit, summary.name))
     if isinstance(forest, Refusal):
-        return View("platform/tree.html", cluster=cluster, listing=forest)
+        return {"listing": forest}
     rows = list(_rows(forest))
     # An application's trouble is often only that of one below it.
     deepest_first = sorted(rows, key=lambda row: -len(row["branches"]))
-    return View(
-        "platform/tree.html",
-        cluster=cluster,
-        listing=sliced(visit, rows, size=TREE_PAGE_SIZE),
-        troubles=gravest_first(row for row in deepest_first if row["reason"]),
-        tones=Counter(row["reason"].tone if row["reason"] else "good" for row in rows),
-    )
+    return {
+        "listing": sliced(visit, rows, size=TREE_PAGE_SIZE),
+        "troubled": gravest_first(row for row in deepest_first if row["reason"]),
+        "tones": Counter(row["reason"].tone if row["reason"] else "good" for row in rows),
+    }
 
 
 @page("/clusters/{name}/platform/{namespace}/{application}")
@@ -44,7 +42,7 @@ def one_application(visit: Visit, name: str, namespace: str, application: str) -
         if (row["kind"], row["namespace"], row["name"]) == wanted:
             resources = map(_resource, list_at(row["node"].object, "status", "resources"))
             listing = sliced(visit, gravest_first(resources))
-            return View("platform/one.html", cluster=name, application=row, listing=listing)
+            return View("clusters/application.html", cluster=name, application=row, listing=listing)
     message = f"The cluster {name} has no application {namespace}/{application}."
     raise Refusal("NotFound", message, 404)
 

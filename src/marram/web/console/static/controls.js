@@ -15,4 +15,12 @@ if (toggle) {
   });
 }
 
+// A node group's bounds make way for its size, where the user can see that they have.
+document.addEventListener("change", ({ target }) => {
+  if (target.name !== "desiredSize" || !target.value) return;
+  const { minSize, maxSize } = target.form.elements;
+  minSize.value = Math.min(minSize.value, target.value);
+  maxSize.value = Math.max(maxSize.value, target.value);
+});
+
 document.getElementById("link")?.submit();

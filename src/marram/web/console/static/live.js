@@ -8,9 +8,13 @@ const PATIENCE_MS = 30000;
 
 const live = document.getElementById("live");
 const stale = document.getElementById("stale");
+// The attributes that are the user's. A refused form comes back filled in, and must stay so.
+const USERS = document.querySelector("[role=alert]") ? ["open", "value", "checked", "selected"] : ["open"];
 
+// By attributes, since a form's property `name` is its field of that name.
 function alike(old, fresh) {
-  return old.nodeName === fresh.nodeName && old.id === fresh.id && old.name === fresh.name;
+  const same = (key) => old.getAttribute?.(key) === fresh.getAttribute?.(key);
+  return old.nodeName === fresh.nodeName && same("id") && same("name");
 }
 
 function morph(old, fresh) {
@@ -19,7 +23,7 @@ function morph(old, fresh) {
     return;
   }
   if (old.isEqualNode(fresh)) return;
-  const isUsers = (name) => name === "open" && old.nodeName === "DETAILS";
+  const isUsers = (name) => USERS.includes(name) && old.type !== "hidden";
   for (const { name } of [...old.attributes]) {
     if (!fresh.hasAttribute(name) && !isUsers(name)) old.removeAttribute(name);
   }
