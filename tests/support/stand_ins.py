@@ -243,5 +243,11 @@ class FakeHost:
             machine = machine or Machine(id=id, state=state, starts=0)
             tx.update(machine, state=state, starts=instance.starts, problem=self.machine_problem)
             if self.nodes_join and instance.group_key and not self.machine_problem:
-                cluster = tx.find(Cluster, name=instance.tags["eks:cluster-name"])
-                self._kubes[cluster.id].put_node(instance.hostname, f"aws:///{instance.zone}/{id}")
+                self._join(tx, instance)
+
+    def _join(self, tx, instance):
+        for cluster in tx.all(Cluster, region=instance.region):
+            by_hand = f"kubernetes.io/cluster/{cluster.name}" in instance.tags
+            if by_hand or instance.tags.get("eks:cluster-name") == cluster.name:
+                provider_id = f"aws:///{instance.zone}/{instance.id}"
+                self._kubes[cluster.id].put_node(instance.hostname, provider_id)

@@ -9,7 +9,7 @@ from marram.cloud.database import Database
 from marram.cloud.ec2.instances import instance_state
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import nodes_of, ready_instances
-from marram.cloud.eks.stopping import is_stopped
+from marram.cloud.eks.stopping import is_stopped, is_stopped_with_cluster
 from marram.cloud.elb.records import TargetGroup
 from marram.cloud.elb.targets import deregister_targets, register_targets
 from marram.cloud.reconciling import Reconciler, transacting
@@ -26,10 +26,15 @@ def _scale(tx: Transaction, id: str) -> Outcome:
     group = tx.get(AutoScalingGroup, id)
     if group is None:
         return SETTLED
-    stopped = is_stopped(tx, tx.require(Nodegroup, id).cluster_id)
+    if nodegroup := tx.get(Nodegroup, id):
+        stopped = is_stopped(tx, nodegroup.cluster_id)
+    else:
+        stopped = any(is_stopped_with_cluster(tx, each.id) for each in instances_of(tx, group))
     if stopped and not group.deleting:
         return SETTLED
-    if failure := scale(tx, group, () if stopped else ready_instances(tx, group)):
+    # As on AWS, only a node group drains its nodes.
+    to_drain = ready_instances(tx, group) if nodegroup and not stopped else ()
+    if failure := scale(tx, group, to_drain):
         return Outcome(f"EC2 to accept a launch. {failure.message}")
     return SETTLED
 

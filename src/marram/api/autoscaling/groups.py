@@ -1,4 +1,4 @@
-"""A group's description, its sizes and its processes. EKS alone makes and deletes groups."""
+"""A group's description, its sizes and its processes."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -85,13 +85,17 @@ def update_group(call: Call, request: Shape) -> Shape:
     # As on AWS, a desired capacity that is not given moves with the bounds.
     bounded = max(minimum, min(group.sizes.desired, maximum))
     desired: int = request.get("DesiredCapacity", bounded)
+    resize(call.tx, group, checked_sizes(group.name, minimum, desired, maximum))
+    return {}
+
+
+def checked_sizes(name: str, minimum: int, desired: int, maximum: int) -> Sizes:
     if not 0 <= minimum <= desired <= maximum <= MAX_NODES:
         raise invalid(
-            f"The group {group.name} must have 0 <= MinSize <= DesiredCapacity <= MaxSize <= "
+            f"The group {name} must have 0 <= MinSize <= DesiredCapacity <= MaxSize <= "
             f"{MAX_NODES}, but they would be {minimum}, {desired} and {maximum}."
         )
-    resize(call.tx, group, Sizes(minimum=minimum, maximum=maximum, desired=desired))
-    return {}
+    return Sizes(minimum=minimum, maximum=maximum, desired=desired)
 
 
 @operation("autoscaling", "SuspendProcesses", access=on_group, honours=[NAME, "ScalingProcesses"])
@@ -117,6 +121,19 @@ def _processes(request: Shape) -> Collection[str]:
     return names
 
 
+def _launch_shape(tx: Transaction, group: AutoScalingGroup) -> Shape:
+    template = template_shape(tx, group, group.template_version)
+    if group.copy:
+        return {"LaunchTemplate": template}
+    overrides = [{"InstanceType": name} for name in group.instance_types]
+    return {
+        "MixedInstancesPolicy": {
+            "LaunchTemplate": {"LaunchTemplateSpecification": template, "Overrides": overrides},
+            "InstancesDistribution": {"OnDemandAllocationStrategy": "prioritized"},
+        }
+    }
+
+
 def _shape(tx: Transaction, group: AutoScalingGroup, with_instances: bool) -> Shape:
     zones = sorted({tx.require(Subnet, id).zone for id in group.subnet_ids})
     instances = instances_of(tx, group) if with_instances else []
@@ -129,13 +146,7 @@ def _shape(tx: Transaction, group: AutoScalingGroup, with_instances: bool) -> Sh
         "MinSize": group.sizes.minimum,
         "MaxSize": group.sizes.maximum,
         "DesiredCapacity": group.sizes.desired,
-        "MixedInstancesPolicy": {
-            "LaunchTemplate": {
-                "LaunchTemplateSpecification": template_shape(tx, group, group.template_version),
-                "Overrides": [{"InstanceType": name} for name in group.instance_types],
-            },
-            "InstancesDistribution": {"OnDemandAllocationStrategy": "prioritized"},
-        },
+        **_launch_shape(tx, group),
         "AvailabilityZones": zones,
         "AvailabilityZoneIds": list(map(zone_id, zones)),
         "VPCZoneIdentifier": ",".join(group.subnet_ids),

@@ -102,7 +102,7 @@ def _terminate(call: Call, request: Shape, id: str) -> Shape:
 def template_shape(tx: Transaction, group: AutoScalingGroup, version: int | str) -> Shape:
     return {
         "LaunchTemplateId": group.template_id,
-        "LaunchTemplateName": tx.require(LaunchTemplate, group.template_id).name,
+        "LaunchTemplateName": (group.copy or tx.require(LaunchTemplate, group.template_id)).name,
         "Version": str(version),
     }
 

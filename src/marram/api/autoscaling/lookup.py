@@ -37,11 +37,12 @@ def group_named(call: Call, name: str) -> AutoScalingGroup:
 
 
 def resizable(call: Call, group: AutoScalingGroup) -> AutoScalingGroup:
-    nodegroup = call.tx.require(Nodegroup, group.id)
-    if nodegroup.deleting:
+    nodegroup = call.tx.get(Nodegroup, group.id)
+    if (nodegroup or group).deleting:
         raise invalid(f"AutoScalingGroup {group.name} is pending delete.")
     try:
-        require_running(call.tx, call.tx.require(Cluster, nodegroup.cluster_id))
+        if nodegroup:
+            require_running(call.tx, call.tx.require(Cluster, nodegroup.cluster_id))
     except AwsError as error:
         raise invalid(error.message) from None
     return group
@@ -55,8 +56,11 @@ def access_to(call: Call, name: str, requested_tags: Mapping[str, str] | None = 
     return Access(arn, tag_conditions(requested_tags, None) | tags)
 
 
-def on_group(call: Call, request: Shape) -> Iterator[Access]:
-    access, bounds = access_to(call, request[NAME]), request.keys() & {"MinSize", "MaxSize"}
+def on_group(
+    call: Call, request: Shape, requested_tags: Mapping[str, str] | None = None
+) -> Iterator[Access]:
+    access = access_to(call, request[NAME], requested_tags)
+    bounds = request.keys() & {"MinSize", "MaxSize"}
     sizes = {f"autoscaling:{key}": [str(request[key])] for key in bounds}
     yield Access(access.resource, {**access.context, **sizes})
 

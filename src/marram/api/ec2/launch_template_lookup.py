@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterator
 
 from marram.api.ec2.instance_shapes import metadata_shape
 from marram.api.ec2.kinds import INSTANCE, LAUNCH_TEMPLATE
@@ -14,6 +15,7 @@ from marram.cloud.ec2.launch_templates import LaunchTemplate, LaunchTemplateVers
 from marram.wire.errors import AwsError, shown
 
 NAMING = ["LaunchTemplateId", "LaunchTemplateName"]
+_OF_AN_INTERFACE = {"Groups", "AssociatePublicIpAddress", "DeviceIndex", "InterfaceType"}
 
 
 def find_template(call: Call, name: str) -> LaunchTemplate | None:
@@ -78,6 +80,19 @@ def data_of(version: LaunchTemplateVersion) -> Shape:
         ],
         "TagSpecifications": [{"ResourceType": INSTANCE.name, "Tags": tags}],
     }
+
+
+def unfit_for_a_group(data: Shape) -> Iterator[str]:
+    """A group places its instances, and gives each a new interface."""
+    placement = data.get("Placement", {})
+    yield from (f"Placement.{name}" for name in placement if name != "Tenancy" and placement[name])
+    first, *others = data.get("NetworkInterfaces") or [{}]
+    if others or first.get("DeviceIndex"):
+        yield "a second network interface"
+    for name, value in first.items():
+        asked = not value if name == "DeleteOnTermination" else value
+        if asked and name not in _OF_AN_INTERFACE:
+            yield f"NetworkInterfaces.{name}"
 
 
 def laid_over(data: Request, request: Request) -> Request:

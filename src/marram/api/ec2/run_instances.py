@@ -33,7 +33,7 @@ MAX_SECONDARIES_A_CALL = 1024
 """Secondary addresses and prefixes together. Nothing else is served while they are chosen."""
 
 
-def _access(call: Call, request: Request) -> Iterator[Access]:
+def access_to_launch(call: Call, request: Request) -> Iterator[Access]:
     request, version = _with_template(call, request)
     if version:
         yield access_by_id(call, LAUNCH_TEMPLATE, version.template_id)
@@ -74,7 +74,7 @@ def _reservation(call: Call, request: Request, id: str) -> Shape:
 @operation(
     "ec2",
     "RunInstances",
-    access=_access,
+    access=access_to_launch,
     honours=[
         *launch_settings.HONOURED,
         "LaunchTemplate",
@@ -109,6 +109,12 @@ def run_instances(call: Call, request: Request) -> Shape:
             _finish_interface(call, instance, network.specification)
         call.tx.update(instance, reservation_id=reservation_id, launch_index=index)
     return _reservation(call, request, reservation_id)
+
+
+def launch_spec(call: Call, request: Request) -> LaunchSpec:
+    """What RunInstances would launch."""
+    request, version = _with_template(call, request)
+    return _spec(call, request, launch_network(call, request), version)
 
 
 def _with_template(call: Call, request: Request) -> tuple[Request, LaunchTemplateVersion | None]:

@@ -8,7 +8,12 @@ from msgspec.structs import replace
 from marram.api.ec2.access import access_to
 from marram.api.ec2.kinds import LAUNCH_TEMPLATE
 from marram.api.ec2.launch_settings import plain_settings
-from marram.api.ec2.launch_template_lookup import find_template, users_template_in, version_of
+from marram.api.ec2.launch_template_lookup import (
+    find_template,
+    unfit_for_a_group,
+    users_template_in,
+    version_of,
+)
 from marram.api.ec2.launch_volumes import checked_volume_size
 from marram.api.ec2.security_groups import launch_group_ids
 from marram.api.operation import Access, Call, Shape
@@ -23,7 +28,6 @@ from marram.cloud.eks.records import Cluster
 from marram.cloud.gpus import offered_type
 
 DEFAULT_INSTANCE_TYPE = "t3.medium"
-_OF_AN_INTERFACE = {"Groups", "AssociatePublicIpAddress", "DeviceIndex", "InterfaceType"}
 
 
 def to_launch_from(call: Call, request: Shape) -> Iterator[Access]:
@@ -102,15 +106,7 @@ def read_launch(call: Call, cluster: Cluster, group: Nodegroup, data: Shape) -> 
 def _forbidden(data: Shape) -> Iterator[str]:
     if any(data.get("IamInstanceProfile", {}).values()):
         yield "IamInstanceProfile"
-    placement = data.get("Placement", {})
-    yield from (f"Placement.{name}" for name in placement if name != "Tenancy" and placement[name])
-    first, *others = data.get("NetworkInterfaces") or [{}]
-    if others or first.get("DeviceIndex"):
-        yield "a second network interface"
-    for name, value in first.items():
-        asked = not value if name == "DeleteOnTermination" else value
-        if asked and name not in _OF_AN_INTERFACE:
-            yield f"NetworkInterfaces.{name}"
+    yield from unfit_for_a_group(data)
 
 
 def _check_ami_type(group: Nodegroup, image_id: str | None) -> None:

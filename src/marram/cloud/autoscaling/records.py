@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from marram.cloud.ec2.instances import LaunchSpec
 from marram.cloud.ec2.launch_templates import LaunchTemplateVersion, version_id
 from marram.cloud.ec2.records import Subnet
 from marram.cloud.iam.records import InstanceProfile
@@ -20,6 +21,13 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     minimum: int
     maximum: int
     desired: int
+
+
+class TemplateCopy(msgspec.Struct, frozen=True, kw_only=True):
+    """A version of a user's launch template. The group keeps it, and so outlives the template."""
+
+    name: str
+    spec: LaunchSpec
 
 
 class AutoScalingGroup(Record, frozen=True, kw_only=True):
@@ -48,6 +56,8 @@ class AutoScalingGroup(Record, frozen=True, kw_only=True):
     """Its instances are registered in those that still exist."""
     profile_id: str | None = None
     """Its instances need their credentials for as long as they drain."""
+    copy: TemplateCopy | None = None
+    """In a user's own group. That of a node group has a template of its own."""
 
     @property
     def arn(self) -> str:
@@ -60,7 +70,7 @@ class AutoScalingGroup(Record, frozen=True, kw_only=True):
 
     def uses(self) -> Iterable[str]:
         return [
-            LaunchTemplateVersion.key_of(self.template_version_id),
+            *([] if self.copy else [LaunchTemplateVersion.key_of(self.template_version_id)]),
             *map(Subnet.key_of, self.subnet_ids),
             *([InstanceProfile.key_of(self.profile_id)] if self.profile_id else []),
         ]

@@ -35,6 +35,8 @@ def is_outdated(instance: Instance, group: AutoScalingGroup) -> bool:
 
 
 def current_spec(tx: Transaction, group: AutoScalingGroup) -> LaunchSpec:
+    if group.copy:
+        return group.copy.spec
     spec = tx.require(LaunchTemplateVersion, group.template_version_id).spec
     assert spec, "A group launches from a template of its own."
     return spec

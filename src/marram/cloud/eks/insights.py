@@ -11,7 +11,7 @@ from marram.cloud.eks.addons import Addon
 from marram.cloud.eks.insight_records import ApiUse, ClientUse, NewObjects, Status
 from marram.cloud.eks.kubernetes_apis import MOST_SKEW, moved, number_of
 from marram.cloud.eks.nodegroups import Nodegroup
-from marram.cloud.eks.nodes import Node
+from marram.cloud.eks.nodes import Node, group_of
 from marram.cloud.eks.records import Cluster, ClusterKeys, ClusterStatus, cluster_status
 from marram.cloud.eks.updates import rollback_closes
 from marram.cloud.record import now
@@ -100,7 +100,7 @@ def _kubelets(tx: Transaction, cluster: Cluster, category: str, target: str) -> 
         findings.append(Finding(status, reason, arn=group.arn))
     for node in tx.all(Node, cluster_id=cluster.id):
         if minor := _minor_of(node):
-            status = _skew(cluster, target, minor, managed=node.group_key is not None)
+            status = _skew(cluster, target, minor, managed=group_of(tx, node) is not None)
             reason = f"Node {node.name} runs {node.kubelet_version}."
             findings.append(Finding(status, reason, uri=f"/api/v1/nodes/{node.name}"))
     return Insight(
