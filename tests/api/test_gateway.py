@@ -164,6 +164,7 @@ def test_an_oversized_body_is_refused_in_the_protocols_own_form(cloud, service):
         ("eks", "list_eks_anywhere_subscriptions", "UnsupportedOperationException", "eks:List"),
         ("s3", "list_buckets", "NotImplemented", "service s3"),
         ("route53", "list_hosted_zones", "NotImplemented", "service route53"),
+        ("cloudformation", "list_stacks", "UnsupportedOperation", "marram cluster create -f"),
         ("sqs", "list_queues", "UnsupportedOperationException", "service sqs"),
         ("dynamodb", "list_tables", "UnsupportedOperationException", "service dynamodb"),
         ("sns", "list_topics", "UnsupportedOperation", "service sns"),

@@ -1,18 +1,27 @@
+import functools
 import json
 import os
+import ssl
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from unittest import mock
 
+import httpx
 import pytest
 
+from marram.cli.aws import Aws
 from marram.cli.main import main
+from marram.controllers.all import controllers
+from marram.controllers.kube_clients import KubeClients
+from marram.daemon.errors import UserError
 from marram.daemon.home import Connection, Home
 from marram.images.cache import Cache
 from marram.images.recipes import DEBIAN, KUBERNETES, RUNC, SYSTEM
-from tests.support.cloud import Cloud
+from tests.support.cloud import Cloud, botocore_session
+from tests.support.stand_ins import FakeHost, FakeKube
 
 
 @dataclass
@@ -65,7 +74,30 @@ def cloud(home, cache, tmp_path, monkeypatch):
         _install(home, Connection(cloud.endpoint, "127.0.0.1", cloud.region, *keys))
         home.ca_certificate.write_text(cloud.ca_bundle.read_text())
         monkeypatch.setattr("marram.cli.running.answers", lambda home: True)
+        monkeypatch.setattr("marram.cli.admin.request", functools.partial(_request, cloud))
         yield cloud
+
+
+@pytest.fixture
+def reused_clients(monkeypatch):
+    """Making them would take most of these tests' time."""
+    loader = botocore_session().get_component("data_loader")
+    monkeypatch.setattr("marram.cli.aws._bundled_models", lambda: loader)
+    monkeypatch.setattr("marram.cli.aws.Aws", functools.cache(Aws))
+
+
+@pytest.fixture
+def host(cloud):
+    kubes = defaultdict(FakeKube)
+    host = FakeHost(cloud.database, kubes)
+    every = controllers(
+        cloud.database,
+        KubeClients(cloud.database, lambda _, keys: kubes[keys.id]),
+        cloud.blobs,
+        cloud.cache,
+    )
+    cloud.start([*host.reconcilers(), *(each for each in every if each.name != "collector")])
+    return host
 
 
 @pytest.fixture
@@ -101,6 +133,16 @@ def marram_process():
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+def _request(cloud, home, method, path, headers, body):
+    """Marram's own actions go to the cloud's port, and not to 443."""
+    trusting = ssl.create_default_context(cafile=cloud.ca_bundle)
+    with httpx.Client(verify=trusting, trust_env=False) as client:
+        answer = client.request(method, cloud.endpoint + path, headers=headers, content=body)
+    if answer.is_error:
+        raise UserError(answer.text)
+    return answer.content
 
 
 def _install(home, connection):

@@ -3,43 +3,16 @@
 import json
 import os
 import socket
-from collections import defaultdict
 from datetime import timedelta
-from functools import cache
 from pathlib import Path
 
 import pytest
 import yaml
 from botocore.client import BaseClient
 
-from marram.cli.aws import Aws
-from marram.controllers.all import controllers
-from marram.controllers.kube_clients import KubeClients
-from tests.support.cloud import botocore_session
 from tests.support.installation import until
-from tests.support.stand_ins import FakeHost, FakeKube
 
-
-@pytest.fixture(autouse=True)
-def reused_clients(monkeypatch):
-    """Making them would take most of these tests' time."""
-    loader = botocore_session().get_component("data_loader")
-    monkeypatch.setattr("marram.cli.aws._bundled_models", lambda: loader)
-    monkeypatch.setattr("marram.cli.aws.Aws", cache(Aws))
-
-
-@pytest.fixture
-def host(cloud):
-    kubes = defaultdict(FakeKube)
-    host = FakeHost(cloud.database, kubes)
-    every = controllers(
-        cloud.database,
-        KubeClients(cloud.database, lambda _, keys: kubes[keys.id]),
-        cloud.blobs,
-        cloud.cache,
-    )
-    cloud.start([*host.reconcilers(), *(each for each in every if each.name != "collector")])
-    return host
+pytestmark = pytest.mark.usefixtures("reused_clients")
 
 
 @pytest.fixture

@@ -3,16 +3,13 @@
 import inspect
 import json
 import shlex
-import ssl
 import subprocess
 import sys
 
-import httpx
 import pytest
 
 from marram.cli.commands import COMMANDS
 from marram.cli.parser import parser
-from marram.daemon.errors import UserError
 
 
 def leaves(app, path=()):
@@ -32,29 +29,13 @@ LISTINGS = [
 OF_SOMETHING = {"explain", "cluster snapshot list", "platform check", "platform install"}
 
 
-@pytest.fixture
-def admin(cloud, monkeypatch):
-    """Marram's own actions go to the cloud's port, and not to 443."""
-
-    trusting = ssl.create_default_context(cafile=cloud.ca_bundle)
-
-    def request(home, method, path, headers, body):
-        with httpx.Client(verify=trusting, trust_env=False) as client:
-            answer = client.request(method, cloud.endpoint + path, headers=headers, content=body)
-        if answer.is_error:
-            raise UserError(answer.text)
-        return answer.content
-
-    monkeypatch.setattr("marram.cli.admin.request", request)
-
-
 def test_every_listing_takes_json():
     assert {"status", "doctor", "account quotas", "host list", *OF_SOMETHING} < set(LISTINGS)
     for name in LISTINGS:
         assert "json" in inspect.signature(TREE[name].default_command).parameters, name
 
 
-def test_every_listing_prints_json_alone_or_else_plain_text(marram, admin):
+def test_every_listing_prints_json_alone_or_else_plain_text(marram, cloud):
     for name in set(LISTINGS) - OF_SOMETHING:
         as_json, as_text = marram(*name.split(), "--json"), marram(*name.split())
         assert (as_json.err, as_text.err) == ("", ""), name

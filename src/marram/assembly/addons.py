@@ -25,7 +25,7 @@ def check_offered(aws: Aws, names: Sequence[str], version: str) -> None:
 
 def make_addons(aws: Aws, cluster: Description, names: Sequence[str], progress: Progress) -> None:
     for name in names:
-        if _find(aws, cluster["name"], name) is None:
+        if find_addon(aws, cluster["name"], name) is None:
             identity: dict[str, Any] = {}
             if purpose := roles.ADDONS.get(name):
                 provider = roles.make_provider(aws, cluster)
@@ -33,10 +33,12 @@ def make_addons(aws: Aws, cluster: Description, names: Sequence[str], progress: 
                 identity = {"serviceAccountRoleArn": role}
             aws.eks.create_addon(clusterName=cluster["name"], addonName=name, **identity)
     for name in names:
-        wait_until_active(f"Add-on {name}", partial(_find, aws, cluster["name"], name), progress)
+        wait_until_active(
+            f"Add-on {name}", partial(find_addon, aws, cluster["name"], name), progress
+        )
 
 
-def _find(aws: Aws, cluster: str, name: str) -> Description | None:
+def find_addon(aws: Aws, cluster: str, name: str) -> Description | None:
     with tolerating("ResourceNotFoundException"):
         return aws.eks.describe_addon(clusterName=cluster, addonName=name)["addon"]
     return None

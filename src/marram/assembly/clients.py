@@ -28,17 +28,21 @@ class Aws(Protocol):
     def iam(self) -> IAMClient: ...
     @property
     def logs(self) -> Any: ...
+    def client(self, service: str) -> Any: ...
 
 
 class Calls:
     """Clients for a caller that has a function in place of botocore."""
 
     def __init__(self, region: str, call: Call) -> None:
-        self.region = region
+        self.region, self._call = region, call
         self.ec2: Any = _Client("ec2", call)
         self.eks: Any = _Client("eks", call)
         self.iam: Any = _Client("iam", call)
         self.logs: Any = _Client("logs", call)
+
+    def client(self, service: str) -> Any:
+        return _Client(service, self._call)
 
 
 class _Client:
@@ -51,11 +55,11 @@ class _Client:
 
 
 def listed(call: Callable[..., Any], key: str, **members: object) -> Iterator[Any]:
-    """What every page has under `key`. IAM turns pages by a marker, and EKS by a token."""
+    """What every page has under `key`. IAM turns pages by a marker, and others by a token."""
     while True:
         page = call(**members)
         yield from page.get(key, ())
-        turn = {name: page[name] for name in ("nextToken", "Marker") if page.get(name)}
+        turn = {name: page[name] for name in ("nextToken", "NextToken", "Marker") if page.get(name)}
         if not turn:
             return
         members |= turn

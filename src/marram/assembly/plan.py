@@ -10,6 +10,7 @@ from marram.assembly.addons import check_offered
 from marram.assembly.clients import Aws
 from marram.assembly.eks import find_cluster, find_group
 from marram.assembly.errors import AssemblyError
+from marram.assembly.tags import FROM_FILE
 from marram.images.releases import DEFAULT_MINOR
 
 DEFAULT_NODES = 2
@@ -29,27 +30,37 @@ def plan_cluster(
     aws: Aws, name: str, version: str | None, nodes: int | None, instance_type: str | None
 ) -> Plan:
     """What was not asked for comes from the cluster if it exists, and else from the defaults."""
-    start_over = f"Choose another name, or first run `marram cluster delete {name}`."
-    if cluster := find_cluster(aws, name):
-        if cluster.get("tags", {}).get(TAG) != name:
-            raise AssemblyError(f"Cluster {name} exists, and was not made this way. {start_over}")
-        if version not in (None, cluster["version"]):
-            raise AssemblyError(
-                f"Cluster {name} runs Kubernetes {cluster['version']}. {start_over}"
-            )
-        version = cluster["version"]
+    version = settled_version(aws, name, version)
     if group := find_group(aws, name):
         if instance_type not in (None, running := group["instanceTypes"][0]):
-            raise AssemblyError(f"The nodes of cluster {name} are {running}. {start_over}")
+            raise AssemblyError(f"The nodes of cluster {name} are {running}. {start_over(name)}")
         nodes = group["scalingConfig"]["desiredSize"] if nodes is None else nodes
     elif instance_type is not None:
         asked: list[Any] = [instance_type]
         aws.ec2.describe_instance_types(InstanceTypes=asked)  # refuses one that is not offered
     return Plan(
-        DEFAULT_MINOR if version is None else version,
+        version,
         DEFAULT_NODES if nodes is None else nodes,
         instance_type or DEFAULT_INSTANCE_TYPE,
     )
+
+
+def settled_version(aws: Aws, name: str, version: str | None, *, from_file: bool = False) -> str:
+    """Refuses a cluster of that name which is not an earlier run's work."""
+    cluster = find_cluster(aws, name)
+    if cluster is None:
+        return DEFAULT_MINOR if version is None else version
+    tags = cluster.get("tags", {})
+    if tags.get(TAG) != name or (FROM_FILE in tags) != from_file:
+        raise AssemblyError(f"Cluster {name} exists, and was not made this way. {start_over(name)}")
+    running: str = cluster["version"]
+    if version not in (None, running):
+        raise AssemblyError(f"Cluster {name} runs Kubernetes {running}. {start_over(name)}")
+    return running
+
+
+def start_over(name: str) -> str:
+    return f"Choose another name, or first run `marram cluster delete {name}`."
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from marram.assembly import addons, eks, network, roles
+from marram.assembly import addons, eks, extras, network, roles
 from marram.assembly.clients import Aws, tolerating
 from marram.assembly.plan import Blueprint
 from marram.assembly.progress import Progress
@@ -41,7 +41,8 @@ def create(
 
 def exists(aws: Aws, name: str) -> bool:
     """Whether `delete` would find anything."""
-    return any(has(aws, name) for has in (eks.find_cluster, network.has_network, roles.has_roles))
+    looks = (eks.find_cluster, network.has_network, roles.has_roles, extras.has_extras)
+    return any(has(aws, name) for has in looks)
 
 
 def delete(
@@ -50,13 +51,16 @@ def delete(
     eks.check_unprotected(aws, name)
     progress.step("Deleting the node groups")
     eks.remove_groups(aws, name, progress)
+    extras.remove_own_groups(aws, name, progress)
     progress.step("Deleting the control plane")
     eks.remove_cluster(aws, name, progress)
     if on_gone:
         on_gone()
     progress.step("Deleting the VPC and roles that were made for it")
+    extras.remove_extras(aws, name)
     roles.remove_roles(aws, name)
     _report_volumes(aws, name, progress)
+    network.remove_nat_gateways(aws, name, progress)
     network.remove_network(aws, name)
 
 

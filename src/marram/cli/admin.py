@@ -17,3 +17,13 @@ def call_admin(home: Home, action: str, **arguments: Any) -> Any:
     )
     headers = signed_headers(keys, call, target.region, "marram")
     return json.loads(request(home, call.method, call.path, headers, body))
+
+
+def cluster_regions(home: Home) -> dict[str, str]:
+    """By the clusters' names. An eksctl file may have put one outside the installation's region."""
+    regions: dict[str, str] = call_admin(home, "LocateClusters")
+    return regions
+
+
+def region_of(home: Home, cluster: str) -> str:
+    return cluster_regions(home).get(cluster) or home.connection().region

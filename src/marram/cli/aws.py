@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,6 +29,7 @@ class Aws:
     def __init__(self, connection: Connection, ca_certificate: Path) -> None:
         self.region = connection.region
         self._connection = connection
+        self._clients: dict[str, Any] = {}
         self._ca_certificate = ca_certificate
         # botocore has no switch for ignoring the environment or ~/.aws.
         for name in [name for name in os.environ if name.startswith(("AWS_", "BOTO"))]:
@@ -37,23 +38,28 @@ class Aws:
         self._session = Session()
         self._session.register_component("data_loader", _bundled_models())
 
-    @cached_property
+    @property
     def ec2(self) -> EC2Client:
-        return cast("EC2Client", self._client("ec2"))
+        return cast("EC2Client", self.client("ec2"))
 
-    @cached_property
+    @property
     def eks(self) -> EKSClient:
-        return cast("EKSClient", self._client("eks"))
+        return cast("EKSClient", self.client("eks"))
 
-    @cached_property
+    @property
     def iam(self) -> IAMClient:
-        return cast("IAMClient", self._client("iam"))
+        return cast("IAMClient", self.client("iam"))
 
-    @cached_property
+    @property
     def logs(self) -> Any:
-        return self._client("logs")
+        return self.client("logs")
 
-    def _client(self, service: str) -> Any:
+    def client(self, service: str) -> Any:
+        if service not in self._clients:
+            self._clients[service] = self._new_client(service)
+        return self._clients[service]
+
+    def _new_client(self, service: str) -> Any:
         return self._session.create_client(
             service,
             region_name=self.region,
@@ -71,10 +77,11 @@ def _bundled_models() -> Loader:
 
 
 @contextmanager
-def connected(home: Home) -> Iterator[Aws]:
+def connected(home: Home, region: str | None = None) -> Iterator[Aws]:
     """Clients for a service that answers. Whatever they raise becomes a message for the user."""
+    connection = require_service(home)
     try:
-        yield Aws(require_service(home), home.ca_certificate)
+        yield Aws(replace(connection, region=region or connection.region), home.ca_certificate)
     except ClientError as error:
         cause = error.response["Error"]
         message = f"{error.operation_name} failed with {cause['Code']}: {cause['Message']}"

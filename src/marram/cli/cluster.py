@@ -3,23 +3,23 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from marram.assembly import eks, steps
+from marram.assembly import eks, extras, steps
 from marram.assembly.plan import check_name, check_options, plain_blueprint
 from marram.cli import cluster_life
-from marram.cli.admin import call_admin
-from marram.cli.aws import connected
-from marram.cli.kubeconfig import add_context, remove_context
-from marram.cli.running import await_name
+from marram.cli.admin import cluster_regions, region_of
+from marram.cli.aws import Aws, connected
+from marram.cli.cluster_access import add_context_for, set_host_access
+from marram.cli.kubeconfig import remove_context
 from marram.cli.setup import ensure_cache
 from marram.cli.terminal import Progress, confirm, print_json, print_table
 from marram.daemon.errors import UserError
-from marram.daemon.home import Home
 from marram.daemon.settings import load_settings
 
 cluster = App(name="cluster", help="Create, list, stop, start, restore and delete whole clusters.")
@@ -32,15 +32,22 @@ for _command in (
     cluster.command(_command)
 
 
+_NAME_OR_FILE = "Give either a cluster's name, or an eksctl file with -f."
+ConfigFile = Annotated[Path | None, Parameter(alias="-f")]
+
+
 @cluster.command
 def create(
-    name: str,
+    name: str | None = None,
     /,
     *,
     nodes: int | None = None,
     kubernetes: str | None = None,
     instance_type: str | None = None,
     addon: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    config_file: ConfigFile = None,
+    skip_unsupported: bool = False,
+    dry_run: bool = False,
 ) -> None:
     """Create a VPC, roles, a cluster, a node group and a kubeconfig context.
 
@@ -58,15 +65,37 @@ def create(
         The nodes' EC2 instance type. The default is t3.medium.
     addon
         An add-on to install, with a role if it needs one. Repeat it, or list several with commas.
+    config_file
+        An eksctl ClusterConfig, in place of the name and the options above.
+    skip_unsupported
+        Go on without those of the file's keys that Marram does not support.
+    dry_run
+        Only check the file, and print it with its defaults. This needs no service.
     """
-    addon = tuple(dict.fromkeys(" ".join(addon).replace(",", " ").split()))
-    check_options(name, nodes)
-    settings = load_settings()
-    with connected(settings.home) as aws:
-        blueprint = plain_blueprint(aws, name, kubernetes, nodes, instance_type, addon)
-        ensure_cache(settings, [blueprint.version])
-        with Progress() as progress:
-            steps.create(aws, blueprint, progress, partial(_add_context, settings.home, aws.region))
+    if config_file and name is None:
+        from marram.cli import cluster_file
+
+        if addon or (nodes, kubernetes, instance_type) != (None, None, None):
+            raise UserError("With -f, the file gives the nodes, the version and the add-ons.")
+        config = cluster_file.checked_config(config_file, skip_unsupported=skip_unsupported)
+        if dry_run:
+            cluster_file.print_config(config)
+            return
+        cluster_file.create_from(config)
+        name = config.metadata.name
+    elif config_file or name is None:
+        raise UserError(_NAME_OR_FILE)
+    elif skip_unsupported or dry_run:
+        raise UserError("--skip-unsupported and --dry-run are for an eksctl file, given with -f.")
+    else:
+        addon = tuple(dict.fromkeys(" ".join(addon).replace(",", " ").split()))
+        check_options(name, nodes)
+        settings = load_settings()
+        with connected(settings.home) as aws:
+            blueprint = plain_blueprint(aws, name, kubernetes, nodes, instance_type, addon)
+            ensure_cache(settings, [blueprint.version])
+            with Progress() as progress:
+                steps.create(aws, blueprint, progress, partial(add_context_for, settings.home))
     marram = "marram" if shutil.which("marram") else shlex.quote(sys.argv[0])
     print(f'Cluster {name} is ready. Run `eval "$({marram} env)"`, then `kubectl get nodes`.')
 
@@ -86,15 +115,13 @@ def connect(name: str, /, *, off: bool = False) -> None:
     """
     check_name(name)
     home = load_settings().home
-    with connected(home) as aws:
-        call_admin(home, "SetHostAccess", cluster=name, region=aws.region, allowed=not off)
+    with connected(home, region_of(home, name)) as aws:
         found = aws.eks.describe_cluster(name=name)["cluster"]
-    if not found["resourcesVpcConfig"]["endpointPublicAccess"]:
-        await_name(found["endpoint"].removeprefix("https://"), listed=not off)
+    set_host_access(home, found, allowed=not off)
     if off:
         print(f"This host now reaches {name} only as its endpoint settings allow.")
         return
-    _add_context(home, aws.region, found)
+    add_context_for(home, found)
     print(f"kubectl now reaches {name} from this host, in the context {name}.")
 
 
@@ -108,14 +135,11 @@ def list_clusters(*, json: bool = False) -> None:
         Print them as JSON.
     """
     columns = ("name", "status", "version", "nodes", "endpoint")
-    rows = []
-    with connected(load_settings().home) as aws:
-        for found in eks.all_clusters(aws):
-            groups = eks.all_groups(aws, found["name"])
-            facts = {**found, "nodes": sum(each["scalingConfig"]["desiredSize"] for each in groups)}
-            if phase := _stop_phase(found):
-                facts["status"] = phase
-            rows.append([facts.get(column) for column in columns])
+    home, rows = load_settings().home, list[list[Any]]()
+    regions = cluster_regions(home)
+    for region in sorted(set(regions.values())):
+        with connected(home, region) as aws:
+            rows += _rows(aws, [name for name in regions if regions[name] == region], columns)
     if json:
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
     else:
@@ -123,7 +147,9 @@ def list_clusters(*, json: bool = False) -> None:
 
 
 @cluster.command
-def delete(name: str, /, *, yes: bool = False) -> None:
+def delete(
+    name: str | None = None, /, *, config_file: ConfigFile = None, yes: bool = False
+) -> None:
     """Delete a cluster with its node groups, its load balancers, and what `create` made for it.
 
     Its snapshots go with it. The volumes of its claims are kept, and listed.
@@ -132,12 +158,21 @@ def delete(name: str, /, *, yes: bool = False) -> None:
     ----------
     name
         The name of the cluster.
+    config_file
+        An eksctl ClusterConfig, in place of the name.
     yes
         Do not ask first.
     """
+    region = None
+    if config_file and name is None:
+        from marram.assembly.eksctl.reading import read_identity
+
+        name, region = read_identity(config_file)
+    elif config_file or name is None:
+        raise UserError(_NAME_OR_FILE)
     check_name(name)
     home = load_settings().home
-    with connected(home) as aws:
+    with connected(home, region or region_of(home, name)) as aws:
         if not steps.exists(aws, name):
             raise UserError(f"There is no cluster {name} in {aws.region}.")
         if not yes:
@@ -147,9 +182,13 @@ def delete(name: str, /, *, yes: bool = False) -> None:
     print(f"Cluster {name} is deleted.")
 
 
-def _add_context(home: Home, region: str, found: Mapping[str, Any]) -> None:
-    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
-    add_context(home, found["name"], region=region, server=server, ca_data=ca_data)
+def _rows(aws: Aws, names: Collection[str], columns: Sequence[str]) -> Iterator[list[Any]]:
+    for found in (each for each in eks.all_clusters(aws) if each["name"] in names):
+        groups = eks.all_groups(aws, found["name"])
+        nodes = sum(each["scalingConfig"]["desiredSize"] for each in groups)
+        nodes += sum(each["DesiredCapacity"] for each in extras.own_groups(aws, found["name"]))
+        facts = {**found, "nodes": nodes, "status": _stop_phase(found) or found["status"]}
+        yield [facts.get(column) for column in columns]
 
 
 def _stop_phase(found: Mapping[str, Any]) -> str | None:

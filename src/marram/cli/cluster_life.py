@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from marram.cli.admin import call_admin
+from marram.cli.admin import call_admin, region_of
 from marram.cli.terminal import (
     QUIET_SECONDS,
     Item,
@@ -36,7 +36,7 @@ snapshot = App(name="snapshot", help="Take, list and delete snapshots of a clust
 
 def ask(action: str, name: str, **arguments: Any) -> Any:
     home = load_settings().home
-    return call_admin(home, action, cluster=name, region=home.connection().region, **arguments)
+    return call_admin(home, action, cluster=name, region=region_of(home, name), **arguments)
 
 
 def stop(name: str, /) -> None:

@@ -3,12 +3,9 @@
 import asyncio
 import json
 import logging
-import ssl
 import sys
-from base64 import b64decode
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import structlog
@@ -16,11 +13,12 @@ import structlog
 from marram.assembly import addons, eks
 from marram.assembly.waiting import Description
 from marram.cli import platform_install_view as view
+from marram.cli.admin import region_of
 from marram.cli.aws import Aws, connected
+from marram.cli.cluster_access import kube_access
 from marram.cli.platform_options import open_renderer
 from marram.cli.terminal import Progress, print_json
 from marram.daemon.errors import UserError
-from marram.daemon.home import Connection
 from marram.daemon.settings import load_home
 from marram.gitops import reports
 from marram.gitops.check import check
@@ -35,10 +33,8 @@ from marram.gitops.root import bootstrap_source, render_root
 from marram.gitops.sync import checkouts
 from marram.gitops.sync.cluster import Cluster
 from marram.gitops.sync.definitions import ADDON, NAMESPACE
-from marram.kube.contexts import Access, BearerToken, access_to
+from marram.kube.contexts import access_to
 from marram.kube.objects import Object
-from marram.wire.eks_token import make_token
-from marram.wire.sigv4 import Credentials
 
 
 @dataclass(frozen=True)
@@ -55,12 +51,6 @@ class Request:
 class _OwnCluster:
     aws: Aws
     description: Description
-
-    def access(self, connection: Connection) -> Access:
-        found, keys = self.description, (connection.access_key_id, connection.secret_access_key)
-        authority = b64decode(found["certificateAuthority"]["data"]).decode()
-        token = partial(make_token, Credentials(*keys), found["name"], self.aws.region)
-        return found["endpoint"], ssl.create_default_context(cadata=authority), BearerToken(token)
 
     def give(self, names: tuple[str, ...], progress: Progress) -> None:
         if names:
@@ -96,13 +86,13 @@ def _install(platform: Platform, renderer: Renderer, request: Request) -> Node:
     if request.kubeconfig:
         access = access_to(request.kubeconfig, request.name)
         return asyncio.run(_bring_up(platform, renderer, request, Cluster(*access), None))
-    with connected(home := load_home()) as aws:
+    with connected(home := load_home(), region_of(home, request.name)) as aws:
         found = eks.find_cluster(aws, request.name)
         if found is None or found["status"] not in ("ACTIVE", "UPDATING"):
             state = f"is {found['status']}" if found else "does not exist"
             raise UserError(f"The cluster {request.name} {state}. See `marram cluster list`.")
         own = _OwnCluster(aws, found)
-        cluster = Cluster(*own.access(home.connection()))
+        cluster = Cluster(*kube_access(home.connection(), found))
         return asyncio.run(_bring_up(platform, renderer, request, cluster, own))
 
 

@@ -51,11 +51,11 @@ def read_documents(text: str, max_values: int) -> list[Any]:
 
 
 def read_with_lines(
-    text: str, max_values: int, max_depth: int = MAX_DEPTH
+    text: str, max_values: int, max_depth: int = MAX_DEPTH, *, unique_keys: bool = False
 ) -> list[tuple[int, Any]]:
-    """Each document with the line that it starts on."""
+    """Each document with the line that it starts on. Of a repeated key, the last counts."""
     try:
-        return _Reader(_without_json_quirks(text), max_values, max_depth).documents()
+        return _Reader(_without_json_quirks(text), max_values, max_depth, unique_keys).documents()
     except yaml.MarkedYAMLError as error:
         cause = f"line {_line(error.problem_mark)}: {error.problem}"
         if "cannot start any token" in cause:
@@ -83,9 +83,10 @@ def _without_json_quirks(text: str) -> str:
 
 
 class _Reader:
-    def __init__(self, text: str, max_values: int, max_depth: int) -> None:
+    def __init__(self, text: str, max_values: int, max_depth: int, unique_keys: bool) -> None:
         self._next: Any = yaml.CBaseLoader(text).get_event
         self._max_values, self._max_depth = max_values, max_depth
+        self._unique_keys = unique_keys
         self._count = 0
         self._anchors: dict[str, tuple[Any, int]] = {}
 
@@ -138,6 +139,7 @@ class _Reader:
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         members: dict[str, Any] = {}
+        written: set[str] = set()
         while type(event := self._next()) is not MappingEndEvent:
             key, value = self._value(event, depth), self._value(self._next(), depth)
             if key == "<<" and type(event) is ScalarEvent and not event.style:
@@ -146,6 +148,10 @@ class _Reader:
                         raise _refusal(event, "`<<` merges only mappings")
                     members = merged | members
             elif type(key) is str:
+                if self._unique_keys:
+                    if key in written:
+                        raise _refusal(event, f"the key {key[:80]!r} is given twice")
+                    written.add(key)
                 members[key] = value
             elif isinstance(key, dict | list):
                 raise _refusal(event, "a key is a mapping or a list, as in an unquoted {{ ... }}")

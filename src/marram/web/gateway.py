@@ -32,6 +32,10 @@ HEALTH_PATH = "/marram/health"
 SMALL_BODY_BYTES = 1024
 """Most requests have no more, and every service takes as much."""
 MAX_FORWARDED_BYTES = 64 * 1024 * 1024
+_INSTEAD = {
+    "cloudformation": " For eksctl, which needs it, give its ClusterConfig to "
+    "`marram cluster create -f FILE`: see docs/eksctl.md."
+}
 MAX_LAYER_PART_BYTES = 28 * 1024 * 1024
 """ECR's 20 MiB, in base64."""
 
@@ -130,7 +134,7 @@ class Gateway:
                 "UnsupportedOperation",
                 f"Marram does not implement the service {service}. It has "
                 f"{', '.join(sorted(self._services))}. docs/api.md says how to forward other "
-                "services to an emulator.",
+                f"services to an emulator.{_INSTEAD.get(service, '')}",
             )
         seen.service = service
         seen.caller, _ = authenticate(tx, request, forwarded=True)

@@ -58,7 +58,7 @@ def _to_create(call: Call, request: Shape) -> Iterator[Access]:
     defaults={"HealthCheckType": "EC2"},
 )
 def create_group(call: Call, request: Shape) -> Shape:
-    name, minimum = request[NAME], request["MinSize"]
+    name = request[NAME]
     if find_group(call, name):
         raise AwsError("AlreadyExists", f"There is already a group named {shown(name)}.")
     if len(all_groups(call)) >= MAX_GROUPS:
@@ -73,7 +73,8 @@ def create_group(call: Call, request: Shape) -> Shape:
         raise invalid(f"The launch template sets {forbidden}, which that of a group may not.")
     if len({subnet.vpc_id for subnet in subnets}) > 1:
         raise invalid("The subnets of VPCZoneIdentifier must be in one VPC.")
-    desired: int = request.get("DesiredCapacity", minimum)
+    minimum: int = request["MinSize"]
+    desired = request.get("DesiredCapacity", minimum)
     call.tx.put(
         AutoScalingGroup(
             id=str(uuid.uuid4()),
