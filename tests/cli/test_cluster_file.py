@@ -12,8 +12,9 @@ from botocore.client import BaseClient
 from marram.assembly.eksctl.kubernetes import Kubernetes
 from marram.cloud.eks.nodes import Node
 from marram.guest import user_data
+from marram.images.releases import DEFAULT_MINOR, RELEASES
 from marram.kube.objects import KubeError, path_of
-from tests.support.clusters import public_network, where
+from tests.support.clusters import public_network, service_role, where
 
 pytestmark = pytest.mark.usefixtures("reused_clients")
 
@@ -209,6 +210,79 @@ def test_a_vpc_that_exists_is_used_and_kept(marram, create, cloud, objects):
     assert inventory(cloud, cloud.region) == before
 
 
+def test_what_the_user_brings_is_used_and_kept(marram, create, cloud, objects):
+    ec2, eks, iam = map(cloud.client, ("ec2", "eks", "iam"))
+    own = service_role(iam, "ec2.amazonaws.com")
+    role = own["Arn"]
+    profile = iam.create_instance_profile(InstanceProfileName="own")["InstanceProfile"]["Arn"]
+    iam.add_role_to_instance_profile(InstanceProfileName="own", RoleName=own["RoleName"])
+    data = {"InstanceType": "t3.small"}
+    template = ec2.create_launch_template(LaunchTemplateName="own", LaunchTemplateData=data)
+    key = cloud.client("kms").create_key()["KeyMetadata"]["Arn"]
+    cloud.client("logs").create_log_group(logGroupName="/aws/eks/shop/cluster")
+    before, release = inventory(cloud, cloud.region), RELEASES[DEFAULT_MINOR]
+    boundary = "arn:aws:iam::aws:policy/PowerUserAccess"
+    text = f"""{HEAD}
+vpc: {{nat: {{gateway: HighlyAvailable}}}}
+secretsEncryption: {{keyARN: "{key}"}}
+cloudWatch: {{clusterLogging: {{enableTypes: ["*"]}}}}
+identityProviders: [{{type: oidc, name: sso, issuerURL: "https://sso.test", clientID: k8s}}]
+addonsConfig: {{autoApplyPodIdentityAssociations: true}}
+addons: [{{name: eks-pod-identity-agent}}, {{name: aws-load-balancer-controller}}]
+iam:
+  podIdentityAssociations:
+    - {{namespace: a, serviceAccountName: b, roleName: hop, targetRoleARN: "{role}",
+       permissionsBoundaryARN: "{boundary}"}}
+managedNodeGroups:
+  - name: templated
+    desiredCapacity: 1
+    launchTemplate: {{id: {template["LaunchTemplate"]["LaunchTemplateId"]}}}
+    releaseVersion: {release.release_version}
+    iam: {{instanceRoleARN: "{role}"}}
+  - name: custom
+    desiredCapacity: 0
+    ami: {release.image_id}
+    spot: true
+    instanceTypes: [t3.small, t3.medium]
+    updateConfig: {{maxUnavailablePercentage: 50}}
+    additionalVolumes: [{{volumeName: /dev/sdf, volumeSize: 5}}]
+nodeGroups:
+  - name: own
+    desiredCapacity: 0
+    asgSuspendProcesses: [Launch]
+    iam: {{instanceProfileARN: "{profile}"}}
+"""
+    succeed(create(text))
+    cluster, named = eks.describe_cluster(name="shop")["cluster"], {"clusterName": "shop"}
+    assert cluster["encryptionConfig"][0]["provider"]["keyArn"] == key
+    assert len(cluster["logging"]["clusterLogging"][0]["types"]) == 5
+    assert len(ec2.describe_nat_gateways()["NatGateways"]) == 3
+    assert (
+        eks.list_identity_provider_configs(**named)["identityProviderConfigs"][0]["name"] == "sso"
+    )
+    associations = eks.list_pod_identity_associations(**named)["associations"]
+    assert {each["serviceAccount"] for each in associations} == {
+        "b",
+        "aws-load-balancer-controller",
+    }
+    assert boundary in iam.get_role(RoleName="hop")["Role"]["PermissionsBoundary"].values()
+    assert (
+        eks.describe_nodegroup(**named, nodegroupName="templated")["nodegroup"]["nodeRole"] == role
+    )
+    custom = eks.describe_nodegroup(**named, nodegroupName="custom")["nodegroup"]
+    assert (custom["amiType"], custom["capacityType"]) == ("CUSTOM", "SPOT")
+    assert custom["updateConfig"]["maxUnavailablePercentage"] == 50
+    groups = cloud.client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]
+    assert [p["ProcessName"] for each in groups for p in each["SuspendedProcesses"]] == ["Launch"]
+    succeed(marram("cluster", "delete", "shop", "--yes"))
+    assert inventory(cloud, cloud.region) == before
+
+
+def test_the_manuals_example_passes_the_checks(create):
+    manual = (Path(__file__).parents[2] / "docs/eksctl.md").read_text()
+    assert "name: shop" in succeed(create(manual.split("```yaml")[1].split("```")[0], "--dry-run"))
+
+
 def test_all_that_a_file_names_in_vain_is_named_before_anything_is_made(create, cloud):
     outcome = create(
         HEAD
@@ -218,6 +292,7 @@ secretsEncryption: {keyARN: "arn:aws:kms:us-east-1:123456789012:key/none"}
 managedNodeGroups:
   - {name: a, instanceType: t3.vast, ssh: {allow: true}, securityGroups: {attachIDs: [sg-1]}}
   - {name: b, launchTemplate: {id: lt-1}, iam: {attachPolicyARNs: ["arn:aws:iam::aws:policy/No"]}}
+  - {name: d, releaseVersion: 1.34.0-20200101}
 nodeGroups: [{name: c, ami: ami-1, tags: {roleARN: mine}}]
 addons:
   - {name: aws-efs-csi-driver}
@@ -233,6 +308,7 @@ accessConfig: {accessEntries: [{principalARN: "arn:aws:iam::111122223333:role/ad
         "managedNodeGroups[0].securityGroups.attachIDs[0]",
         "managedNodeGroups[1].launchTemplate",
         "managedNodeGroups[1].iam.attachPolicyARNs[0]",
+        "managedNodeGroups[2].releaseVersion",
         "nodeGroups[0].ami",
         "addons[0]",
         "addons[1].configurationValues.enableNetworkPolicy",

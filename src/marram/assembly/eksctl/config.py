@@ -11,7 +11,7 @@ T = TypeVar("T")
 LOG_TYPES = ("api", "audit", "authenticator", "controllerManager", "scheduler")
 _ACRONYMS = {
     each.lower(): each
-    for each in "ARN ARNs ASG CIDR CIDRs CSI DNS ID IDs IMDS IMDSv1 IOPS IPv4 OIDC".split()  # noqa: SIM905
+    for each in "ARN ARNs ASG CIDR CIDRs CSI DNS ID IDs IMDS IMDSv1 IOPS IPv4 OIDC URL".split()  # noqa: SIM905
 }
 
 
@@ -49,6 +49,13 @@ TagKey = Annotated[
     str, _text("(?!aws:|marram:cluster$).{1,128}", "1 to 128 characters, not reserved")
 ]
 TagValue = Annotated[str, _text(".{0,256}", "one line of up to 256 characters")]
+Subject = Annotated[
+    str,
+    _text(
+        "(?!(system|eks|aws|amazon|iam):).{1,255}",
+        "a name that does not start with system:, eks:, aws:, amazon: or iam:",
+    ),
+]
 Tags = dict[TagKey, TagValue]
 Size = Annotated[int, Meta(ge=0, le=450)]
 Count = Annotated[int, Meta(ge=0, le=1_000_000)]
@@ -313,8 +320,8 @@ class AccessPolicy(Section, frozen=True):
 class AccessEntry(Section, frozen=True):
     principal_arn: Arn
     type: Literal["STANDARD", "EC2_LINUX"] = "STANDARD"
-    kubernetes_groups: tuple[str, ...] = ()
-    kubernetes_username: str | None = None
+    kubernetes_groups: tuple[Subject, ...] = ()
+    kubernetes_username: Subject | None = None
     access_policies: tuple[AccessPolicy, ...] = ()
 
 
@@ -330,6 +337,19 @@ class IdentityMapping(Section, frozen=True):
     groups: tuple[str, ...] = ()
     account: Annotated[str, _text("[0-9]{12}", "twelve digits, in quotes")] | None = None
     no_duplicate_arns: bool = False
+
+
+class IdentityProvider(Section, frozen=True):
+    type: Literal["oidc"]
+    name: str
+    issuer_url: Annotated[str, _text("https://[^?#]+", "an https:// URL")]
+    client_id: str
+    username_claim: str | None = None
+    username_prefix: str | None = None
+    groups_claim: str | None = None
+    groups_prefix: str | None = None
+    required_claims: dict[str, str] = {}
+    tags: Tags = {}
 
 
 class SubnetSpec(Section, frozen=True):
@@ -424,6 +444,7 @@ class ClusterConfig(Section, frozen=True):
     iam: Iam = Iam()
     access_config: AccessConfig = AccessConfig()
     iam_identity_mappings: tuple[IdentityMapping, ...] = ()
+    identity_providers: tuple[IdentityProvider, ...] = ()
     node_groups: tuple[SelfManagedGroup, ...] = ()
     managed_node_groups: tuple[ManagedGroup, ...] = ()
     addons: tuple[Addon, ...] = ()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import yaml
@@ -61,6 +62,9 @@ class Kubernetes:
         async def session() -> T:
             client = self._connect()
             try:
+                # The first connection may come before the host has opened a closed endpoint.
+                with suppress(KubeError):
+                    return await work(client)
                 return await work(client)
             finally:
                 await client.close()

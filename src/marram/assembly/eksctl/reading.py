@@ -57,14 +57,17 @@ def _document(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise AssemblyError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except DocumentError as error:
-        raise AssemblyError(f"{path} is not valid YAML: {error}.") from None
+        hint = " It has no-break spaces." if "\N{NO-BREAK SPACE}".encode() in content else ""
+        raise AssemblyError(f"{path} is not valid YAML: {error}.{hint}") from None
     if len(found) > 1:
         raise AssemblyError(
             f"{path} must be one document, but another starts on line {found[1][0]}."
         )
     document = found[0][1] if found else None
-    if not isinstance(document, dict) or document.get("kind") != "ClusterConfig":
+    if not isinstance(document, dict) or "kind" not in document:
         raise AssemblyError(f"{path} is not an eksctl file, which has `kind: ClusterConfig`.")
+    if document["kind"] != "ClusterConfig":
+        raise AssemblyError(f"{path} has the kind {document['kind']!r:.80}, not 'ClusterConfig'.")
     return document
 
 
@@ -88,8 +91,11 @@ class _Sieve:
                 return self._choice(key, value, kind.values)
             case _ if not _has_shape(value, kind):
                 wanted, words = _SHAPES[type(kind)]
-                is_bare = wanted is str and isinstance(value, int | float)
-                self.faults.add(key, f"must be {words}{', so put it in quotes' * is_bare}")
+                if wanted is str and isinstance(value, int | float):
+                    words += ", so put it in quotes"
+                elif wanted in (int, bool) and isinstance(value, str):
+                    words += ", with no quotes"
+                self.faults.add(key, f"must be {words}")
             case inspect.StructType(), _:
                 return self._section(key, value, kind)
             case inspect.DictType(), _:

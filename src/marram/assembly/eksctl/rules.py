@@ -171,6 +171,8 @@ def _of_access(config: ClusterConfig) -> Iterator[Fault]:
         for at, policy in keyed(f"{key}.accessPolicies", entry.access_policies):
             if (policy.access_scope.type == "namespace") != bool(policy.access_scope.namespaces):
                 yield f"{at}.accessScope", "has namespaces if, and only if, its type is namespace"
+    if len(config.identity_providers) > 1:
+        yield "identityProviders[1]", "a cluster may have only one"
     if config.iam_identity_mappings and mode == "API":
         yield "iamIdentityMappings", "have no effect in the authenticationMode API"
     for key, mapping in keyed("iamIdentityMappings", config.iam_identity_mappings):

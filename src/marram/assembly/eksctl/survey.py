@@ -16,21 +16,18 @@ from marram.assembly.eksctl.rules import named_roles
 from marram.assembly.eksctl.vpc import Network, plan_network
 from marram.assembly.errors import AssemblyError
 from marram.assembly.roles import our_role
+from marram.assembly.tags import where
 
-_NAMING_ROLES = {
-    *("serviceRoleARN", "instanceRoleARN", "attachRoleARN", "serviceAccountRoleARN", "roleARN"),
-    *("principalARN", "instanceProfileARN"),
-}
-_NAMING_POLICIES = {
-    *("attachPolicyARNs", "permissionPolicyARNs", "permissionsBoundary", "permissionsBoundaryARN"),
-    *("instanceRolePermissionsBoundary", "serviceRolePermissionsBoundary"),
-}
-_NAMING_GROUPS = {
-    *("securityGroup", "controlPlaneSecurityGroupIDs", "attachIDs", "sourceSecurityGroupIds"),
-}
-_USERS_OWN = {
-    *("tags", "labels", "annotations", "attachPolicy", "permissionPolicy", "kubeletExtraConfig"),
-}
+_NAMING_ROLES = """
+    serviceRoleARN instanceRoleARN instanceProfileARN attachRoleARN serviceAccountRoleARN roleARN
+    principalARN"""
+_NAMING_POLICIES = """
+    attachPolicyARNs permissionPolicyARNs permissionsBoundary permissionsBoundaryARN
+    instanceRolePermissionsBoundary serviceRolePermissionsBoundary"""
+_NAMING_GROUPS = "securityGroup controlPlaneSecurityGroupIDs attachIDs sourceSecurityGroupIds"
+_FREE_FORM = (
+    "tags labels annotations requiredClaims attachPolicy permissionPolicy kubeletExtraConfig"
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def _texts(key: str, name: str, value: Any) -> Iterator[tuple[str, str, str]]:
     elif isinstance(value, list | tuple):
         for at, item in keyed(key, value):
             yield from _texts(at, name, item)
-    elif isinstance(value, dict) and name not in _USERS_OWN:
+    elif isinstance(value, dict) and name not in _FREE_FORM.split():
         for inner, item in value.items():
             yield from _texts(f"{key}.{inner}".lstrip("."), inner, item)
 
@@ -76,11 +73,11 @@ def _texts(key: str, name: str, value: Any) -> Iterator[tuple[str, str, str]]:
 def _look_up(parts: Parts, network: Network | None, name: str, text: str) -> None:
     """Raises if a key of this name refers to something, and that is not there."""
     aws = parts.aws
-    if name in _NAMING_ROLES:
+    if name in _NAMING_ROLES.split():
         _look_up_principal(parts, text)
-    elif name in _NAMING_POLICIES:
+    elif name in _NAMING_POLICIES.split():
         aws.iam.get_policy(PolicyArn=text)
-    elif name in _NAMING_GROUPS:
+    elif name in _NAMING_GROUPS.split():
         group = aws.ec2.describe_security_groups(GroupIds=[text])["SecurityGroups"][0]
         _require_inside(network, text, group["VpcId"])
     elif name == "controlPlaneSubnetIDs" or (name == "subnets" and text.startswith("subnet-")):
@@ -94,6 +91,9 @@ def _look_up(parts: Parts, network: Network | None, name: str, text: str) -> Non
         aws.client("kms").describe_key(KeyId=text)
     elif name == "targetGroupARNs":
         aws.client("elbv2").describe_target_groups(TargetGroupArns=[text])
+    elif name == "releaseVersion":
+        if not aws.ec2.describe_images(Filters=[where("name", f"marram-node-{text}")])["Images"]:
+            raise AssemblyError("is not among those of `marram node-image list`")
     elif name == "snapshotID":
         aws.ec2.describe_snapshots(SnapshotIds=[text])
 

@@ -14,7 +14,6 @@ _KEYS_BY_CAUSE = {
         kubeControllerManagerConfig kubeSchedulerConfig""",
     "use vpc.clusterEndpoints and vpc.nat, since AWS's names need no VPC endpoint": """
         privateCluster""",
-    "run `aws eks associate-identity-provider-config` afterwards": "identityProviders",
     "it is for upgrades, which this command does not do": "forceUpdateVersion rollbackConfig",
     "nodes are in the cluster's own security group, and in those of attachIDs": """
         sharedNodeSecurityGroup manageSharedNodeSecurityGroupRules withShared withLocal""",
