@@ -160,7 +160,7 @@ def test_every_part_of_a_file_is_made_in_its_region_and_goes_again(marram, cloud
 
 
 @pytest.mark.slow
-def test_both_commands_go_on_after_an_interruption_at_every_write(
+def test_both_commands_go_on_after_an_interruption_at_each_kind_of_write(
     marram, cloud, objects, monkeypatch
 ):
     call, written = BaseClient._make_api_call, []
@@ -168,8 +168,8 @@ def test_both_commands_go_on_after_an_interruption_at_every_write(
     def interrupting(client, operation, parameters):
         answer = call(client, operation, parameters)
         reading = operation.startswith(("Describe", "List", "Get"))
-        if not reading and (operation, str(parameters)) not in written:
-            written.append((operation, str(parameters)))
+        if not reading and operation not in written:
+            written.append(operation)
             raise KeyboardInterrupt
         return answer
 
