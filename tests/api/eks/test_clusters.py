@@ -251,6 +251,7 @@ def test_a_users_rule_holds_up_a_deletion_and_is_named(site):
     (issue,) = site.cluster()["health"]["issues"]
     assert f"of security group {users}" in issue["message"]
     assert site.eks.list_clusters()["clusters"] == ["demo"]
+    assert site.ec2.allocate_address()["PublicIp"] != site.record(Cluster).public_address
 
     site.ec2.revoke_security_group_ingress(
         GroupId=users, SecurityGroupRuleIds=[issue["resourceIds"][1]]
