@@ -15,6 +15,7 @@ def levels(page):
 
 
 def test_the_tree_nests_and_begins_with_what_failed_and_then_what_waits(operator, applications):
+    assert f'/{TREE}" aria-current="page">Platform' in operator.get(TREE).text
     assert "It has no applications." in operator.read(TREE)
     slow = deployment("web", "Progressing", "0 of 1 are ready.")
     applications.put("web", resources=[deployment("fine", "Healthy"), slow])

@@ -73,6 +73,10 @@ class Browser:
         path = f"//main//*[self::a or self::button][normalize-space()='{label}']"
         self.until(lambda: self.driver.find_element(By.XPATH, path).click() or True)
 
+    def type(self, *keys):
+        """Into whatever has the focus."""
+        webdriver.ActionChains(self.driver).send_keys(*keys).perform()
+
     def text(self, selector="main"):
         """With one space between any two words."""
         script = "return document.querySelector(arguments[0])?.innerText ?? ''"

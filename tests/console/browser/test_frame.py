@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
 from marram.cloud.iam.console_passes import ConsolePass
 from marram.cloud.record import now
@@ -9,10 +9,6 @@ from tests.support.iam import allow, new_user
 
 REFRESHES = "return performance.getEntriesByName(location.href, 'resource').length"
 BACKGROUND = "return getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0] * 1"
-
-
-def type_in(browser, *keys):
-    ActionChains(browser.driver).send_keys(*keys).perform()
 
 
 def test_a_page_follows_its_records_without_being_loaded_again(browser, site):
@@ -29,7 +25,7 @@ def test_an_open_page_leaves_when_its_session_expires_and_a_key_leads_back(brows
     site.change(ConsolePass, expires=now() - timedelta(seconds=1))
     browser.sees("Secret access key")
     browser.until(lambda: browser.run("return document.activeElement.name") == "key")
-    type_in(browser, user["AccessKeyId"], Keys.TAB, user["SecretAccessKey"], Keys.ENTER)
+    browser.type(user["AccessKeyId"], Keys.TAB, user["SecretAccessKey"], Keys.ENTER)
     browser.sees(user["UserName"], "body")
     assert browser.driver.current_url.endswith("/eu-west-1/clusters")
 
@@ -47,13 +43,13 @@ def test_the_theme_follows_the_system_until_one_is_chosen(browser):
 def test_a_cluster_is_made_by_keyboard_and_a_refusal_keeps_what_was_typed(browser, site):
     site.active_cluster("taken")
     browser.visit("clusters")
-    type_in(browser, Keys.TAB, Keys.ENTER, Keys.TAB, Keys.ENTER)
+    browser.type(Keys.TAB, Keys.ENTER, Keys.TAB, Keys.ENTER)
     browser.until(lambda: browser.run("return document.activeElement.name") == "name")
-    type_in(browser, "taken", Keys.TAB, Keys.DOWN, Keys.TAB, "1", Keys.TAB, Keys.TAB, " ")
-    type_in(browser, Keys.ENTER)
+    browser.type("taken", Keys.TAB, Keys.DOWN, Keys.TAB, "1", Keys.TAB, Keys.TAB, " ")
+    browser.type(Keys.ENTER)
     browser.sees("There is already a cluster taken.")
     browser.until(lambda: browser.run(REFRESHES) > 1)
-    type_in(browser, Keys.END, "-not", Keys.ENTER)
+    browser.type(Keys.END, "-not", Keys.ENTER)
     browser.sees("in all")
     browser.sees("aws-ebs-csi-driver Active")
     assert (site.cluster("taken-not")["version"], len(site.instances())) == ("1.33", 1)
@@ -66,7 +62,7 @@ def test_a_live_change_leaves_the_focus_and_what_is_being_typed(browser, site):
     browser.find("[name=desiredSize]").send_keys(Keys.END, Keys.BACKSPACE, "6")
     site.active_group("another", 0)
     browser.sees("another Active")
-    type_in(browser, Keys.ENTER)
+    browser.type(Keys.ENTER)
     browser.until(lambda: site.group()["scalingConfig"]["desiredSize"] == 6)
     assert site.group()["scalingConfig"]["maxSize"] == 6
 

@@ -1,4 +1,4 @@
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
 from tests.support.console import MARKUP
 from tests.support.estate import TIMED_OUT, deployment
@@ -7,14 +7,10 @@ from tests.support.iam import tags
 LONG = f"{MARKUP}{'x' * 200}"
 
 
-def type_in(browser, *keys):
-    ActionChains(browser.driver).send_keys(*keys).perform()
-
-
 def tab_to(browser, words):
     name = "const on = document.activeElement; return on.ariaLabel ?? on.innerText"
     for _ in range(40):
-        type_in(browser, Keys.TAB)
+        browser.type(Keys.TAB)
         if browser.run(name) == words:
             return
     raise AssertionError(f"The keyboard does not reach {words}.")
@@ -25,10 +21,10 @@ def test_the_keyboard_finds_an_instance_whose_console_then_follows_it(browser, e
     estate.instance("other")
     browser.visit("instances")
     tab_to(browser, "Tag value, or id")
-    type_in(browser, "web", Keys.ENTER)
+    browser.type("web", Keys.ENTER)
     browser.until(lambda: "web" in browser.text() and "other" not in browser.text())
     tab_to(browser, "web")
-    type_in(browser, Keys.ENTER)
+    browser.type(Keys.ENTER)
     browser.sees("Console output")
     tab_to(browser, "The end of the console")
     estate.write(id, b"line\n" * 50 + b"the last word")
@@ -38,7 +34,7 @@ def test_the_keyboard_finds_an_instance_whose_console_then_follows_it(browser, e
         return bottom(document.activeElement.lastChild) - bottom(document.activeElement)
     """
     assert abs(browser.run(end)) < 1
-    type_in(browser, Keys.PAGE_UP)
+    browser.type(Keys.PAGE_UP)
     browser.until(lambda: browser.run(end) > 100)
 
 

@@ -34,7 +34,8 @@ class Waits:
     @cached_property
     def _by_id(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for wait in known(lambda: self._visit.admin("GetStatus")).get("waiting", ()):
+        status = self._visit.admin("GetStatus") if self._visit.may("GetStatus") else {}
+        for wait in status.get("waiting", ()):
             found[wait["key"]].append(f"It waits for {wait['for'].removesuffix('.')}.")
         return found
 
