@@ -38,6 +38,10 @@ def items_of(listing: Object) -> list[Object]:
     return [typed | each for each in listing["items"]]
 
 
+def condition_of(status: Object, type: str) -> Object:
+    return next((each for each in status.get("conditions") or () if each["type"] == type), {})
+
+
 def timestamp() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 

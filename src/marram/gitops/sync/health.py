@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from marram.gitops.sync.tracking import Ref
 from marram.kube.finalizers import is_deleting
-from marram.kube.objects import Object
+from marram.kube.objects import Object, condition_of
 
 BEST_TO_WORST = ("Healthy", "Suspended", "Progressing", "Missing", "Degraded", "Unknown")
 
@@ -40,16 +40,12 @@ def worst(healths: Iterable[Health | None]) -> str:
     return max(statuses, key=BEST_TO_WORST.index, default="Healthy")
 
 
-def _condition(status: Object, type: str) -> Object:
-    return next((each for each in status.get("conditions") or () if each["type"] == type), {})
-
-
 def _holds(status: Object, type: str) -> bool:
-    return _condition(status, type).get("status") == "True"
+    return condition_of(status, type).get("status") == "True"
 
 
 def _says(status: Object, type: str, otherwise: str = "") -> str:
-    return str(_condition(status, type).get("message") or otherwise)
+    return str(condition_of(status, type).get("message") or otherwise)
 
 
 def _counted(wanted: int, **counts: int) -> Health:
@@ -62,7 +58,7 @@ def _counted(wanted: int, **counts: int) -> Health:
 def _deployment(spec: Object, status: Object) -> Health:
     if spec.get("paused"):
         return Health("Suspended", "Its rollout is paused.")
-    if _condition(status, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+    if condition_of(status, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         return Health("Degraded", _says(status, "Progressing"))
     if _holds(status, "ReplicaFailure"):
         return Health("Progressing", _says(status, "ReplicaFailure"))

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from marram.kube.objects import Object
+from marram.kube.objects import Object, condition_of
 from marram.web.console.reasons import Reason
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
 def node_row(node: Object) -> Object:
-    ready = _condition(node, "Ready")
+    status = node.get("status", {})
+    ready = condition_of(status, "Ready")
     if ready.get("status") != "True":
         cause = ready.get("message") or "Its kubelet has not reported yet."
         return node | {"state": "NotReady", "reason": Reason("bad", cause)}
     pressures = [
         each.get("message") or each["type"]
-        for each in _conditions(node)
+        for each in status["conditions"]
         if each["type"].endswith("Pressure") and each["status"] == "True"
     ]
     if node["spec"].get("unschedulable"):
@@ -42,7 +43,7 @@ def workload_row(workload: Object, pods: Iterable[Object]) -> Object:
     wanted = workload["spec"].get("replicas", status.get("desiredNumberScheduled", 0))
     ready = status.get("readyReplicas", status.get("numberReady", 0))
     reason = None
-    if refused := _condition(workload, "ReplicaFailure").get("message"):
+    if refused := condition_of(status, "ReplicaFailure").get("message"):
         reason = Reason("bad", refused)
     elif ready < wanted or status.get("unavailableReplicas"):
         own = (pod["reason"] for pod in pods if pod["reason"] and _belongs(pod, workload))
@@ -57,7 +58,7 @@ def _pod_troubles(pod: Object) -> Iterator[tuple[str, Reason]]:
         yield "Terminating", Reason("busy", "It is being deleted.")
     if status.get("phase") == "Succeeded":
         return
-    scheduled = _condition(pod, "PodScheduled")
+    scheduled = condition_of(status, "PodScheduled")
     if scheduled.get("status") == "False":
         yield "Unschedulable", Reason("bad", scheduled.get("message", "No node fits it."))
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
@@ -73,7 +74,7 @@ def _pod_troubles(pod: Object) -> Iterator[tuple[str, Reason]]:
             yield end.get("reason", "Error"), Reason("bad", text)
     if status.get("phase") == "Failed":
         yield "Failed", Reason("bad", status.get("message", "It has failed."))
-    ready = _condition(pod, "Ready")
+    ready = condition_of(status, "Ready")
     if ready.get("status") != "True":
         word = "NotReady" if status.get("phase") == "Running" else "Pending"
         yield word, Reason("busy", ready.get("message", "It is not ready yet."))
@@ -90,11 +91,3 @@ def _belongs(pod: Object, workload: Object) -> bool:
     suffix = f"-{own.get('labels', {}).get('pod-template-hash')}"
     owners = (each["name"].removesuffix(suffix) for each in own.get("ownerReferences", ()))
     return own["namespace"] == theirs["namespace"] and theirs["name"] in owners
-
-
-def _conditions(object: Object) -> list[Object]:
-    return list(object.get("status", {}).get("conditions") or ())
-
-
-def _condition(object: Object, type: str) -> Object:
-    return next((each for each in _conditions(object) if each["type"] == type), {})
