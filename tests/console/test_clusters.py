@@ -130,6 +130,7 @@ def test_a_creation_has_the_times_at_which_each_part_was_seen_ready(site, operat
     (instance,) = site.until(site.instances)
     assert [step["ended"] for step in creation(site)[1]["parts"]] == [None]
     assert "so far" in operator.read("clusters/demo")
+    assert "<title>until it joined" in operator.get("clusters/demo").text
     site.register(instance, ready=False)
     site.until(lambda: creation(site)[1]["parts"][0]["answered"])
     site.register(instance)
