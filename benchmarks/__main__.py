@@ -11,11 +11,13 @@ from benchmarks.addons import addon_latencies
 from benchmarks.balancer import balancer_throughput
 from benchmarks.density import density_figures
 from benchmarks.figures import HEADER, RUNS, Figure
+from benchmarks.growth import growth_figures
 from benchmarks.healing import healing_figures
 from benchmarks.launch import launch_figures
 from benchmarks.pausing import pausing_figures
 from benchmarks.platform import platform_figures
 from benchmarks.rack import pod_throughput
+from benchmarks.request_rates import request_figures
 from benchmarks.volumes import volume_figures
 from tests.support.clusters import Cluster, public_network
 from tests.support.installation import Installation
@@ -51,6 +53,8 @@ def rack(_, folder):
 PARTS = {
     "launch": launch_figures,
     "density": density_figures,
+    "requests": request_figures,
+    "growth": growth_figures,
     "volumes": volumes,
     "applications": applications,
     "healing": healing,
