@@ -18,6 +18,7 @@ _SHARED = (
     "kube/kubeconfig.py",
     "kube/mirror.py",
     "kube/objects.py",
+    "kube/ownership.py",
     "linux/__init__.py",
     "linux/loop_devices.py",
     "linux/balancing.py",
