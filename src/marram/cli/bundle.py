@@ -11,8 +11,8 @@ from cyclopts import App, Parameter
 from marram.cli.addon import packaged
 from marram.cli.bundled import addon_name
 from marram.cli.running import require_root
-from marram.cli.setup import ensure_helm, ensure_nbd, fetch_layers
-from marram.cli.terminal import Progress
+from marram.cli.setup import ensure_helm, ensure_kustomize, ensure_nbd, fetch_layers
+from marram.cli.terminal import Progress, working
 from marram.cloud.eks.addon_charts import MAX_ARCHIVE_BYTES, addon_version, read_chart
 from marram.daemon.errors import UserError
 from marram.daemon.settings import Settings, load_settings
@@ -24,7 +24,6 @@ from marram.images.cache import Cache
 from marram.images.errors import ImageError
 from marram.images.saved import saved_images
 from marram.images.tar_files import tar_files
-from marram.images.tools import KUSTOMIZE, fetch_tool
 from marram.linux.durable import rename_durably
 from marram.wire.errors import AwsError
 
@@ -74,7 +73,7 @@ def create(
         files |= _images(image) | _charts(settings, chart, scratch)
         minors = fetch_layers(settings, kubernetes, vm=vm, everything=everything)
         ensure_helm(settings)
-        fetch_tool(cache, KUSTOMIZE)
+        ensure_kustomize(settings)
         ensure_nbd(settings)
         with Progress() as progress:
             progress.step("Fetching the Python packages")
@@ -97,7 +96,7 @@ def _images(archives: tuple[Path, ...]) -> dict[str, Path]:
                 f"`docker save -o FILE {shlex.quote(str(archive))}`."
             )
         try:
-            with archive.open("rb") as stream, tar_files(stream) as files:
+            with working(f"Checking {archive}"), archive.open("rb") as stream, tar_files(stream) as files:
                 saved_images(files)
         except ImageError as error:
             raise UserError(f"Cannot carry {archive}. {error}") from None

@@ -8,6 +8,7 @@ from cyclopts import App
 
 from marram.cli.platform_install import COULD_NOT_RUN, install
 from marram.cli.platform_options import Options, escape_unwritable, load_platform, open_renderer
+from marram.cli.terminal import working
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
 
@@ -55,7 +56,7 @@ def check(
         if all_sizes and not sizes:
             raise UserError(f"{chosen.root} has no values_SIZE.yaml. Leave out --all-sizes.")
         profiles = {size: load_platform(path, replace(options, size=size)) for size in sizes}
-        with open_renderer(chosen) as renderer:
+        with open_renderer(chosen) as renderer, working(f"Checking {path}"):
             findings = (
                 checks.check_sizes(profiles, renderer) if sizes else checks.check(chosen, renderer)
             )

@@ -17,7 +17,7 @@ from marram.cli.admin import region_of
 from marram.cli.aws import Aws, connected
 from marram.cli.cluster_access import kube_access
 from marram.cli.platform_options import open_renderer
-from marram.cli.terminal import Progress, print_json
+from marram.cli.terminal import Progress, print_json, working
 from marram.daemon.errors import UserError
 from marram.daemon.settings import load_home
 from marram.gitops import reports
@@ -66,7 +66,8 @@ def run_install(platform: Platform, request: Request) -> bool:
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
     with open_renderer(platform) as renderer:
-        findings, tree = check(platform, renderer, installing=True), None
+        with working(f"Checking {platform.path}"):
+            findings, tree = check(platform, renderer, installing=True), None
         if not request.as_json:
             print(reports.as_text(findings), flush=True)
         if not any(each.stops for each in findings):

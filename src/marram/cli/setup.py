@@ -62,7 +62,7 @@ def fetch_layers(
     ensure_cache(settings, minors)
     if everything:
         ensure_helm(settings)
-        fetch_tool(Cache(settings.cache), KUSTOMIZE)
+        ensure_kustomize(settings)
     if vm or everything:
         ensure_virtual_layers(settings)
     if everything:
@@ -78,6 +78,13 @@ def ensure_helm(settings: Settings) -> Path:
             progress.step("Fetching Helm")
             fetch_tool(cache, HELM)
     return helm_program(cache)
+
+
+def ensure_kustomize(settings: Settings) -> None:
+    if not (cache := Cache(settings.cache)).has(KUSTOMIZE):
+        with Progress() as progress:
+            progress.step("Fetching Kustomize")
+            fetch_tool(cache, KUSTOMIZE)
 
 
 def ensure_virtual_layers(settings: Settings) -> None:

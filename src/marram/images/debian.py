@@ -26,7 +26,8 @@ _LOG_LINES_SHOWN = 15
 
 def build_debian(root: Path) -> None:
     if shutil.which("mmdebstrap") is None:
-        raise ImageError("mmdebstrap is not installed. Run `sudo scripts/bootstrap`.")
+        advice = "Run `sudo apt-get install mmdebstrap debian-archive-keyring`."
+        raise ImageError(f"mmdebstrap is not installed. {advice}")
     # In namespaces of its own, no mount or process of the build can outlive it.
     result = subprocess.run(
         [
