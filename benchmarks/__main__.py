@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.addons import addon_latencies
 from benchmarks.balancer import balancer_throughput
+from benchmarks.command_line import help_figures
 from benchmarks.density import density_figures
 from benchmarks.figures import HEADER, RUNS, Figure
 from benchmarks.growth import growth_figures
@@ -51,6 +52,7 @@ def rack(_, folder):
 
 
 PARTS = {
+    "help": help_figures,
     "launch": launch_figures,
     "density": density_figures,
     "requests": request_figures,

@@ -96,7 +96,11 @@ def _images(archives: tuple[Path, ...]) -> dict[str, Path]:
                 f"`docker save -o FILE {shlex.quote(str(archive))}`."
             )
         try:
-            with working(f"Checking {archive}"), archive.open("rb") as stream, tar_files(stream) as files:
+            with (
+                working(f"Checking {archive}"),
+                archive.open("rb") as stream,
+                tar_files(stream) as files,
+            ):
                 saved_images(files)
         except ImageError as error:
             raise UserError(f"Cannot carry {archive}. {error}") from None

@@ -1,0 +1,5 @@
+"""A cluster for a user's own test suite."""
+
+from marram.testing.cluster import Cluster
+
+__all__ = ["Cluster"]
