@@ -78,7 +78,7 @@ def test_a_suite_has_a_cluster_until_it_ends(run_pytest, service, cloud, home):
     assert not home.kubeconfig.exists()
 
 
-def test_a_named_cluster_is_kept(run_pytest, service, cloud):
+def test_a_named_cluster_is_made_and_kept(run_pytest, service, cloud):
     assert "1 passed in" in run_pytest(NAMING, "--marram-cluster=kept")
     assert cloud.client("eks").list_clusters()["clusters"] == ["kept"]
 

@@ -19,10 +19,11 @@ from marram.linux.durable import rename_durably
 _KINDS = ("cluster", "user", "context")
 
 
-def add_context(home: Home, name: str, *, region: str, server: str, ca_data: str) -> None:
+def add_context(home: Home, name: str, *, region: str, server: str, ca_data: str, program: Path | None = None) -> None:
+    """kubectl gets its tokens from the program, which is by default the one that runs now."""
     plugin = {
         "apiVersion": API_VERSION,
-        "command": str(Path(sys.argv[0]).absolute()),
+        "command": str(program or Path(sys.argv[0]).absolute()),
         "args": ["token", name, region],
         "env": [{"name": "MARRAM_HOME", "value": str(home.root)}],
         "interactiveMode": "Never",

@@ -14,19 +14,21 @@ from unittest import mock
 
 import msgspec
 
-from marram.assembly import steps
+from marram.assembly import eks, steps
 from marram.assembly.clients import tolerating
-from marram.cli.aws import connected
+from marram.cli.aws import Aws, connected
 from marram.cli.environment import changed, pointing_at_marram
+from marram.cli.kubeconfig import add_context
 from marram.cli.running import require_service
+from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.daemon.settings import load_settings
 from marram.testing.cluster import Cluster
 
 
 @contextmanager
-def lent_cluster(options: Sequence[str], kept: str | None, folder: Path) -> Iterator[Cluster]:
-    """The options are those of `marram cluster create`, which runs in that folder."""
+def lent_cluster(options: Sequence[str], kept: str | None) -> Iterator[Cluster]:
+    """The options are those of `marram cluster create`. A cluster that is named outlives this."""
     settings, program = load_settings(), marram_program()
     home, region = settings.home, require_service(settings.home).region
     with ExitStack() as stack:
@@ -36,14 +38,15 @@ def lent_cluster(options: Sequence[str], kept: str | None, folder: Path) -> Iter
         name = kept or f"pytest-{secrets.token_hex(4)}"
         cluster = Cluster(name, region, own.kubeconfig, changed(os.environ, changes))
         places = {"MARRAM_HOME": str(own.root), "MARRAM_CACHE": str(settings.cache)}
-        marram = partial(cluster.run, program, env=places, cwd=folder)
+        marram = partial(cluster.run, program, env=places)
 
         with home.connection_file.open() as turn:
             if kept:  # xdist's workers would each make its parts.
                 fcntl.flock(turn, fcntl.LOCK_EX)
             else:
                 stack.callback(_remove, home, name, marram)
-            marram("cluster", "create", name, *options)
+            if not (kept and _adopt(own, kept, program)):
+                marram("cluster", "create", name, *options)
         stack.enter_context(mock.patch.dict(os.environ, cluster.environment, clear=True))
         yield cluster
 
@@ -64,9 +67,28 @@ def _client_home(home: Home, folder: Path) -> Home:
     return own
 
 
-def _remove(home: Home, name: str, marram: Callable[..., str]) -> None:
+@contextmanager
+def _connected(home: Home) -> Iterator[Aws]:
     # The commands' clients clear the AWS variables of their process.
     with mock.patch.dict(os.environ), connected(home) as aws:
+        yield aws
+
+
+def _adopt(home: Home, name: str, program: Path) -> bool:
+    """Whether the cluster exists. If so it gets a context, and is otherwise left as it is."""
+    with _connected(home) as aws:
+        found = eks.find_cluster(aws, name)
+    if found is None:
+        return False
+    if found["status"] not in ("ACTIVE", "UPDATING"):
+        raise UserError(f"The cluster {name} is {found['status']}. See `marram status`.")
+    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
+    add_context(home, name, region=aws.region, server=server, ca_data=ca_data, program=program)
+    return True
+
+
+def _remove(home: Home, name: str, marram: Callable[..., str]) -> None:
+    with _connected(home) as aws:
         if steps.exists(aws, name):
             marram("cluster", "delete", name, "--yes")
         owned: list[Any] = [{"Name": f"tag:kubernetes.io/cluster/{name}", "Values": ["owned"]}]

@@ -28,7 +28,7 @@ def marram_cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
     options, kept = pytestconfig.getini("marram_create"), pytestconfig.getoption("marram_cluster")
     with ExitStack() as stack:
         try:
-            cluster = stack.enter_context(lent_cluster(options, kept, pytestconfig.rootpath))
+            cluster = stack.enter_context(lent_cluster(options, kept))
         except (UserError, ImageError, CalledProcessError) as error:
             cause = error.stderr if isinstance(error, CalledProcessError) else f"marram: {error}"
             raise pytest.fail.Exception(cause, pytrace=False) from None
