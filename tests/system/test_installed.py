@@ -17,7 +17,7 @@ PYTHON = Path(sys.executable).resolve()
 WITHOUT_THE_CLONE = 'mount -t tmpfs tmpfs "$CLONE"; python3() { "$PYTHON" "$@"; }\n'
 INSTALL_AND_USE = r"""
 python3 -m venv venv
-venv/bin/pip install --quiet --no-compile "$REQUIREMENT"
+venv/bin/pip install --quiet "$REQUIREMENT"
 rm -r source
 PATH=$PWD/venv/bin:$PATH
 trap 'marram down --destroy --yes' EXIT
@@ -134,7 +134,7 @@ def _script(user, text, **variables):
     places = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "CLONE": str(CLONE), "PYTHON": str(PYTHON)}
     return run(
         *(CLONE / "scripts/isolate", "bash", "-ec", WITHOUT_THE_CLONE + text),
-        env=user.shell | index_environment() | places | variables,
+        env=user.shell | index_environment() | {"PIP_COMPILE": "0"} | places | variables,
         cwd=user.user_home,
         timeout=1000,
         umask=0o022,

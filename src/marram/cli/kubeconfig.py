@@ -19,7 +19,9 @@ from marram.linux.durable import rename_durably
 _KINDS = ("cluster", "user", "context")
 
 
-def add_context(home: Home, name: str, *, region: str, server: str, ca_data: str, program: Path | None = None) -> None:
+def add_context(
+    home: Home, name: str, *, region: str, server: str, ca_data: str, program: Path | None = None
+) -> None:
     """kubectl gets its tokens from the program, which is by default the one that runs now."""
     plugin = {
         "apiVersion": API_VERSION,
