@@ -34,7 +34,12 @@ def test_clients_reach_it(marram_cluster):
 def test_that_fails(marram_cluster):
     marram_cluster.run("sh", "-c", "echo the $(echo cause) >&2; exit 3")
 """
-NAMING = "def test_name(marram_cluster):\n    assert marram_cluster.name == 'kept'"
+NAMING = """
+def test_name(marram_cluster):
+    config = marram_cluster.kubeconfig.read_text()
+    assert "current-context: kept" in config
+    assert "/marram\\n" in config.partition("command: ")[2].splitlines(True)[0]
+"""
 
 
 @pytest.fixture
@@ -78,9 +83,12 @@ def test_a_suite_has_a_cluster_until_it_ends(run_pytest, service, cloud, home):
     assert not home.kubeconfig.exists()
 
 
-def test_a_named_cluster_is_made_and_kept(run_pytest, service, cloud):
+def test_a_named_cluster_is_made_and_kept_and_then_taken_as_it_is(run_pytest, service, cloud):
     assert "1 passed in" in run_pytest(NAMING, "--marram-cluster=kept")
     assert cloud.client("eks").list_clusters()["clusters"] == ["kept"]
+    assert "1 passed in" in run_pytest(NAMING, "--marram-cluster=kept", "-omarram_create=--nodes=3")
+    group = cloud.client("eks").describe_nodegroup(clusterName="kept", nodegroupName="default")
+    assert group["nodegroup"]["scalingConfig"]["desiredSize"] == 2
 
 
 def test_a_wrong_option_is_named(run_pytest, service):
