@@ -9,7 +9,12 @@ import pytest
 
 from marram.testing.lending import marram_program
 
-ANSWERING = "import marram.cli.running; marram.cli.running.answers = lambda home: True\n"
+# Both would ask on port 443, where the test's cloud does not listen.
+ANSWERING = """
+import marram.cli.admin, marram.cli.running
+marram.cli.running.answers = lambda home: True
+marram.cli.admin.cluster_regions = lambda home: {}
+"""
 SUITE = """
 import os, subprocess, botocore.session, pytest, yaml
 

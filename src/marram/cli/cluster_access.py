@@ -3,6 +3,7 @@
 import ssl
 from base64 import b64decode
 from functools import partial
+from pathlib import Path
 
 from marram.assembly.waiting import Description
 from marram.cli.admin import call_admin
@@ -21,9 +22,10 @@ def kube_access(connection: Connection, cluster: Description) -> Access:
     return cluster["endpoint"], ssl.create_default_context(cadata=authority), BearerToken(token)
 
 
-def add_context_for(home: Home, cluster: Description) -> None:
+def add_context_for(home: Home, cluster: Description, program: Path | None = None) -> None:
     server, ca_data = cluster["endpoint"], cluster["certificateAuthority"]["data"]
-    add_context(home, cluster["name"], region=_region(cluster), server=server, ca_data=ca_data)
+    name, region = cluster["name"], _region(cluster)
+    add_context(home, name, region=region, server=server, ca_data=ca_data, program=program)
 
 
 def set_host_access(home: Home, cluster: Description, *, allowed: bool) -> None:

@@ -17,8 +17,8 @@ import msgspec
 from marram.assembly import eks, steps
 from marram.assembly.clients import tolerating
 from marram.cli.aws import Aws, connected
+from marram.cli.cluster_access import add_context_for
 from marram.cli.environment import changed, pointing_at_marram
-from marram.cli.kubeconfig import add_context
 from marram.cli.running import require_service
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
@@ -82,8 +82,7 @@ def _adopt(home: Home, name: str, program: Path) -> bool:
         return False
     if found["status"] not in ("ACTIVE", "UPDATING"):
         raise UserError(f"The cluster {name} is {found['status']}. See `marram status`.")
-    server, ca_data = found["endpoint"], found["certificateAuthority"]["data"]
-    add_context(home, name, region=aws.region, server=server, ca_data=ca_data, program=program)
+    add_context_for(home, found, program)
     return True
 
 
