@@ -80,6 +80,8 @@ def test_the_leader_is_cut_off_and_the_next_is_killed(etcd):
 @pytest.mark.slow
 def test_every_fault_strikes_every_member_and_then_all_at_once(etcd):
     with checked_history(clients(etcd), pause_seconds=0.02) as history:
+        # A client whose only member is frozen before it has opened the store would never write.
+        until(lambda: len(history.watches) >= len(clients(etcd)))
         for fault in (frozen, cut_off, killed):
             for member in etcd.members:
                 with fault(etcd, member):
