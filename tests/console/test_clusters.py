@@ -169,7 +169,8 @@ def test_a_failed_creation_ends_its_timeline(site, operator):
     site.create_cluster()
     site.change(Cluster, deadline=now())
     site.cluster_when("FAILED")
-    assert "Control plane failed after" in operator.read("clusters/demo")
+    page = operator.read("clusters/demo")
+    assert "Control plane until its API server answered failed after" in page
 
 
 @pytest.mark.parametrize("seconds", [0, 0.04, 7, 9.8, 61, 3599, 10**6])
