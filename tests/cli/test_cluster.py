@@ -177,7 +177,9 @@ def test_the_users_own_aws_and_kubernetes_settings_are_never_touched(
         (user / name).write_text("[ not readable by any client")
     tripwire = (
         "import os, sys\n"
-        f"sys.addaudithook(lambda event, args: {str(user)!r} in str(args[:1]) and os._exit(99))"
+        f"sys.addaudithook(lambda event, args: {str(user)!r} in str(args[:1]) and os._exit(99))\n"
+        # Marram's own actions go to port 443, and this cloud has another.
+        "import marram.cli.admin; marram.cli.admin.request = lambda *_: b'{}'"
     )
     with socket.create_server(("127.0.0.1", 0)) as decoy:
         address = f"http://127.0.0.1:{decoy.getsockname()[1]}"

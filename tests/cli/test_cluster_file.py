@@ -210,6 +210,12 @@ def test_a_vpc_that_exists_is_used_and_kept(marram, create, cloud, objects):
     assert inventory(cloud, cloud.region) == before
 
 
+def test_a_plain_create_does_not_hide_a_cluster_of_another_region(marram, create, cloud, objects):
+    succeed(create(HEAD.replace("shop", f"shop, region: {REGION}")))
+    assert f"There is a cluster shop in {REGION}" in marram("cluster", "create", "shop").err
+    assert cloud.client("eks").list_clusters()["clusters"] == []
+
+
 def test_what_the_user_brings_is_used_and_kept(marram, create, cloud, objects):
     ec2, eks, iam = map(cloud.client, ("ec2", "eks", "iam"))
     own = service_role(iam, "ec2.amazonaws.com")

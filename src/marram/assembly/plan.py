@@ -1,7 +1,7 @@
 """Settles what a cluster is to be, and refuses what cannot be, before anything is made."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +57,12 @@ def settled_version(aws: Aws, name: str, version: str | None, *, from_file: bool
     if version not in (None, running):
         raise AssemblyError(f"Cluster {name} runs Kubernetes {running}. {start_over(name)}")
     return running
+
+
+def refuse_namesake(name: str, region: str, regions: Mapping[str, str]) -> None:
+    """Commands find a cluster by its name alone, so a second would hide the first."""
+    if regions.get(name, region) != region:
+        raise AssemblyError(f"There is a cluster {name} in {regions[name]}. {start_over(name)}")
 
 
 def start_over(name: str) -> str:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from marram.assembly import eks, extras, steps
-from marram.assembly.plan import check_name, check_options, plain_blueprint
+from marram.assembly.plan import check_name, check_options, plain_blueprint, refuse_namesake
 from marram.cli import cluster_life
 from marram.cli.admin import cluster_regions, region_of
 from marram.cli.aws import Aws, connected
@@ -92,6 +92,7 @@ def create(
         check_options(name, nodes)
         settings = load_settings()
         with connected(settings.home) as aws:
+            refuse_namesake(name, aws.region, cluster_regions(settings.home))
             blueprint = plain_blueprint(aws, name, kubernetes, nodes, instance_type, addon)
             ensure_cache(settings, [blueprint.version])
             with Progress() as progress:

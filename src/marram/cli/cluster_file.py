@@ -13,7 +13,7 @@ from marram.assembly.eksctl.parts import Parts
 from marram.assembly.eksctl.reading import read_config
 from marram.assembly.eksctl.rules import check_rules
 from marram.assembly.eksctl.survey import survey
-from marram.assembly.plan import settled_version, start_over
+from marram.assembly.plan import refuse_namesake, settled_version
 from marram.assembly.waiting import Description
 from marram.cli.admin import cluster_regions
 from marram.cli.aws import connected
@@ -21,7 +21,6 @@ from marram.cli.cluster_access import add_context_for, kube_access, set_host_acc
 from marram.cli.running import await_name
 from marram.cli.setup import ensure_cache
 from marram.cli.terminal import Progress, tell
-from marram.daemon.errors import UserError
 from marram.daemon.home import Home
 from marram.daemon.settings import load_settings
 from marram.kube.client import KubeClient
@@ -44,8 +43,7 @@ def create_from(config: ClusterConfig) -> None:
     home, vpc = settings.home, config.vpc
     is_closed = bool(vpc.public_access_cidrs) or not vpc.cluster_endpoints.public_access
     with connected(home, config.metadata.region) as aws:
-        if (region := cluster_regions(home).get(name, aws.region)) != aws.region:
-            raise UserError(f"There is a cluster {name} in {region}. {start_over(name)}")
+        refuse_namesake(name, aws.region, cluster_regions(home))
         version = settled_version(aws, name, config.metadata.minor, from_file=True)
         ensure_cache(settings, [version])
         parts = Parts(aws, config)
@@ -62,8 +60,8 @@ def create_from(config: ClusterConfig) -> None:
             steps.create(parts, plan, progress, on_serving)
     if is_closed:
         print(f"If its endpoint is closed to this host, run `marram cluster connect {name}`.")
-    if region != home.connection().region:
-        print(f"It is in {region}, so give `aws` the option `--region {region}`.")
+    if aws.region != home.connection().region:
+        print(f"It is in {aws.region}, so give `aws` the option `--region {aws.region}`.")
 
 
 def _reach(home: Home, cluster: Description) -> Kubernetes:
