@@ -46,7 +46,7 @@ def _wait_while(
         waited = time.monotonic() - started
         if waited > _PATIENCE_SECONDS:
             break
-        time.sleep(0.05 if waited < _EAGER_SECONDS else 0.5)
+        time.sleep(0.1 if waited < _EAGER_SECONDS else 0.5)
     return found
 
 

@@ -7,8 +7,10 @@ from marram.cloud.autoscaling.records import AutoScalingGroup, Departure
 from marram.cloud.autoscaling.scaling import instances_of, scale
 from marram.cloud.database import Database
 from marram.cloud.ec2.instances import instance_state
+from marram.cloud.eks.members import members_of
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import nodes_of, ready_instances
+from marram.cloud.eks.records import ClusterStatus, MemberStatus
 from marram.cloud.eks.stopping import is_stopped, is_stopped_with_cluster
 from marram.cloud.elb.records import TargetGroup
 from marram.cloud.elb.targets import deregister_targets, register_targets
@@ -32,11 +34,21 @@ def _scale(tx: Transaction, id: str) -> Outcome:
         stopped = any(is_stopped_with_cluster(tx, each.id) for each in instances_of(tx, group))
     if stopped and not group.deleting:
         return SETTLED
+    if nodegroup and not group.deleting and _is_too_early(tx, nodegroup.cluster_id):
+        return Outcome("its cluster's control plane to start")
     # As on AWS, only a node group drains its nodes.
     to_drain = ready_instances(tx, group) if nodegroup and not stopped else ()
     if failure := scale(tx, group, to_drain):
         return Outcome(f"EC2 to accept a launch. {failure.message}")
     return SETTLED
+
+
+def _is_too_early(tx: Transaction, cluster_id: str) -> bool:
+    """A control plane takes longer than its nodes, so it has the host to itself until it runs."""
+    if tx.field_of(ClusterStatus.key_of(cluster_id), "state") not in (None, "CREATING"):
+        return False
+    statuses = (tx.get(MemberStatus, member.id) for member in members_of(tx, cluster_id))
+    return not any(status and status.running for status in statuses)
 
 
 def target_registration(database: Database) -> Reconciler:

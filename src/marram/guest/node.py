@@ -22,6 +22,8 @@ from marram.guest.user_data import UserData
 UNSYNCED = Path("/var/lib/containerd/unsynced")
 """While it exists, a power cut may leave the built-in images with empty files."""
 API_SERVER_SECONDS = 120
+SHORT_LOOK_SECONDS = 0.3
+"""An API server that is starting takes connections, and leaves them waiting."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,16 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
     persistently("import the built-in images", _import_images)
-    _await_api_server(answer["server"].removeprefix("https://"))
+    api_is_ready = partial(answers_ok, "/readyz", 443, answer["server"].removeprefix("https://"))
+    # Chores fill a wait for the API server, and otherwise must not hold the kubelet up.
+    if is_early := not api_is_ready(SHORT_LOOK_SECONDS):
+        _keep_images()
+        # A kubelet that starts before it would back off, for longer each time.
+        wait_until(api_is_ready, 0.1, at_most=API_SERVER_SECONDS)
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
-    persistently("sync the built-in images", _sync_images)
-    persistently("pin the built-in images", _pin_images)
+    if not is_early:
+        _keep_images()
     return Duties(
         cluster=cluster,
         signing_request=signing_request,
@@ -108,14 +115,14 @@ def _install_credential_provider(patterns: list[str], node: str, server: str) ->
     registries.PROVIDER.chmod(0o755)
 
 
-def _await_api_server(address: str) -> None:
-    """A kubelet that starts before it would back off, for longer each time."""
-    wait_until(lambda: answers_ok("/readyz", 443, address), 0.05, at_most=API_SERVER_SECONDS)
-
-
 def _import_images() -> None:
     UNSYNCED.touch()
     _run(*kubelet.IMPORT_IMAGES)
+
+
+def _keep_images() -> None:
+    persistently("sync the built-in images", _sync_images)
+    persistently("pin the built-in images", _pin_images)
 
 
 def _sync_images() -> None:

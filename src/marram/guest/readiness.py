@@ -1,8 +1,6 @@
 """Whether a program that is starting can be called yet."""
 
 import socket
-import ssl
-from http.client import HTTPException, HTTPSConnection
 
 LOOPBACK = "127.0.0.1"
 
@@ -13,11 +11,15 @@ def listens(port: int, host: str = LOOPBACK) -> bool:
         return probe.connect_ex((host, port)) == 0
 
 
-def answers_ok(path: str, port: int, host: str = LOOPBACK) -> bool:
+def answers_ok(path: str, port: int, host: str = LOOPBACK, seconds: float = 5) -> bool:
+    # Slow to import, and an init should have started its first program by then.
+    import ssl
+    from http.client import HTTPException, HTTPSConnection
+
     # Nothing secret is sent, and an impostor could only end a wait early.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    connection = HTTPSConnection(host, port, timeout=5, context=context)
+    connection = HTTPSConnection(host, port, timeout=seconds, context=context)
     try:
         connection.request("GET", path)
         return connection.getresponse().status == 200

@@ -2,7 +2,13 @@ import base64
 from datetime import timedelta
 
 from marram.cloud.eks.addons import Addon, AddonStatus
-from marram.cloud.eks.records import Cluster, ClusterStatus, Member, member_console_blob
+from marram.cloud.eks.records import (
+    Cluster,
+    ClusterStatus,
+    Member,
+    MemberStatus,
+    member_console_blob,
+)
 from marram.cloud.installation import Host
 from marram.cloud.record import now
 from tests.support.cloud import refused
@@ -181,6 +187,17 @@ def test_a_tagged_group_launches_while_its_cluster_is_creating(site):
     site.until(lambda: len(site.instances()) == 2)
     assert (site.cluster()["status"], site.group()["status"]) == ("CREATING", "CREATING")
     site.kube().outage = None
+    site.group_when("ACTIVE")
+
+
+def test_a_tagged_group_lets_its_control_plane_start_first(site):
+    site.host.member_problem = "runc is slow."
+    site.create_cluster()
+    site.create_group(tags=EARLY)
+    site.until(lambda: site.cluster()["health"]["issues"])
+    assert site.instances() == []
+    site.host.member_problem = None
+    site.change(MemberStatus, running=True, problem=None)
     site.group_when("ACTIVE")
 
 
