@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -9,6 +10,7 @@ from marram.kube.objects import manifest
 from tests.support import workloads
 from tests.support.addons import Addons
 from tests.support.clusters import tool_pod
+from tests.support.console import Visitor
 from tests.support.installation import CLONE, until
 from tests.support.syncing import FINALIZER, HERE, commit
 from tests.support.traffic import fetch
@@ -61,6 +63,27 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+def assert_the_console_shows_the_guestbook(marram, cluster, host):
+    settings = marram.environment
+    console = settings["AWS_ENDPOINT_URL"].replace("//api.", "//console.")
+    visitor = Visitor(console, marram.home.ca_certificate)
+    with closing(visitor.http):
+        visitor.sign_in(settings["AWS_ACCESS_KEY_ID"], settings["AWS_SECRET_ACCESS_KEY"])
+        tree = f"clusters/{cluster.name}/platform"
+        until(lambda: "teams set Healthy team-blue Healthy Synced" in visitor.read(tree))
+        assert "page Healthy Synced Deployment" in visitor.read(f"{tree}/argocd/guestbook")
+        balancers = marram.client("elbv2").describe_load_balancers()["LoadBalancers"]
+        (balancer,) = [each for each in balancers if each["DNSName"] == host]
+        name = balancer["LoadBalancerName"]
+        until(lambda: " 1 healthy " in visitor.read(f"load-balancers/{name}"))
+        picture = visitor.read(f"vpcs/{balancer['VpcId']}")
+        assert f"{name} Active Load balancer" in picture
+        assert f"{cluster.name} Control plane" in picture
+        node = cluster.get("nodes")["items"][0]["spec"]["providerID"].rpartition("/")[2]
+        assert "Console output Download" in visitor.read(f"instances/{node}")
+        assert "In-use" in visitor.read("volumes").partition("Attached to")[2]
+
+
 def test_the_example_comes_up_follows_commits_heals_and_prunes(marram, cluster, checkout):
     def install(*options, **more):
         command = ("platform", "install", str(checkout), "--cluster", cluster.name, "--size=large")
@@ -91,6 +114,7 @@ def test_the_example_comes_up_follows_commits_heals_and_prunes(marram, cluster, 
     host = workloads.hostname_of(cluster, "ingress", "guestbook", "platform-guestbook")
     until(lambda: fetch(host) == "Hello from the platform.")
     cluster.kubectl("exec", GUESTBOOK, "deployment/visits", "--", "/var/www/cgi-bin/visit")
+    assert_the_console_shows_the_guestbook(marram, cluster, host)
 
     cluster.kubectl("scale", "deployment/page", GUESTBOOK, "--replicas=0")
     until(lambda: cluster.get("deployment/page", GUESTBOOK)["spec"]["replicas"] == 1)
