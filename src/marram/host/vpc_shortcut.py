@@ -42,7 +42,7 @@ def renew(plan: VpcPlan, span: Span) -> None:
         network.replace_table(TABLE, "\n".join(_forwarding(plugged, span)), "netdev")
         network.replace_table(TABLE, _copying(plan))
     except (CommandFailed, FileNotFoundError) as failure:
-        log.warning("this kernel has no shortcut between hosts", reason=str(failure))
+        log.warning("the shortcut between hosts is off", reason=str(failure))
         network.delete_table(TABLE)
 
 
