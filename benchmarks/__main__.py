@@ -80,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append")
     figures = [figure for part in parser.parse_args().only or PARTS for figure in measure(part)]
-    print(f"\nMedians of {RUNS} interleaved runs, on {os.cpu_count()} cores:\n")
+    print(f"\nMedians of interleaved runs, on {os.cpu_count()} cores:\n")
     print(HEADER, *figures, sep="\n")
     return any(figure.misses for figure in figures)
 

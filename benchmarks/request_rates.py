@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from uuid import uuid4
 
 from benchmarks import peers
-from benchmarks.figures import RUNS, Figure
+from benchmarks.figures import Figure
 from benchmarks.record_service import record_service
 from marram.wire.sigv4 import Credentials, HttpRequest, host_of, signed_headers
 from tests.support.cloud import REGION, botocore_session, refused
@@ -21,6 +21,9 @@ from tests.support.clusters import service_role
 from tests.support.ec2 import IMAGE, instances, make_subnet, make_vpc, tagged, where
 from tests.support.installation import run, until
 
+RUNS = 15
+"""A virtual machine's speed drifts by a third from one run to the next."""
+MOTO_EVERY = 3
 TEAMS = 100
 TEAM_SIZE = 10
 LOAD = (16, 2)
@@ -59,14 +62,16 @@ def request_figures(marram, folder):
             with refused("UnauthorizedOperation"):
                 make_vpc(servers[name].client("ec2", sides[name].key))
         service.settle()
-        rates = {(operation, name): [] for operation in TARGETS for name in sides}
+        order = ("ministack", "marram", "moto")
+        rates = {(operation, name): [] for operation in TARGETS for name in order}
         for number in range(RUNS):
             for operation, name in rates:
-                rates[operation, name].append(getattr(sides[name], operation)())
-                sides[name].drain()
+                if name != "moto" or number % MOTO_EVERY == 0:
+                    rates[operation, name].append(getattr(sides[name], operation)())
+                    sides[name].drain()
             print(f"run {number + 1}:", *(f"{each[-1]:.0f}" for each in rates.values()))
     for operation, least in TARGETS.items():
-        ministack, moto, own = (median(rates[operation, name]) for name in sides)
+        ministack, own, moto = (median(rates[operation, name]) for name in order)
         yield Figure(f"{operation} a second, beside MiniStack", own, ministack, at_least=least)
         yield Figure(f"{operation} a second, beside moto", own, moto)
 
