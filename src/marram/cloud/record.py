@@ -16,7 +16,7 @@ def now() -> datetime:
 
 def iso_time(moment: datetime) -> str:
     """A time in UTC to the second, as AWS writes it in text."""
-    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+    return moment.isoformat()[:19] + "Z"
 
 
 def new_id(prefix: str) -> str:

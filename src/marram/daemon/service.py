@@ -1,6 +1,7 @@
 """The service: the store, the reconcilers and the listeners, in one process on one event loop."""
 
 import asyncio
+import gc
 import os
 import signal
 from collections.abc import Callable
@@ -45,6 +46,9 @@ from marram.web.observing.observer import Observer
 from marram.web.observing.waits import WAITS_PATH, answer_waits
 from marram.web.peer_files import PeerFiles
 
+YOUNG_OBJECTS = 20_000
+"""At the default of 700, writes that await a commit outlive collections, and cause full ones."""
+
 log = structlog.get_logger()
 
 
@@ -52,6 +56,7 @@ def serve(settings: Settings, on_ready: Callable[[], None], on_waiting: Tell = t
     """Runs until SIGTERM or SIGINT. Workloads go on after it returns."""
     configure_log()
     os.umask(0o022)
+    gc.set_threshold(YOUNG_OBJECTS)
     with lock.holding(settings.home):
         try:
             uvloop.run(_run(settings, on_ready, on_waiting))

@@ -46,6 +46,14 @@ class Proposal:
     writes: Mapping[str, bytes | None]
     answer: asyncio.Future[int]
 
+    def tell(self, result: Commit | StoreError) -> None:
+        if self.answer.cancelled():
+            return
+        if isinstance(result, StoreError):
+            self.answer.set_exception(result)
+        else:
+            self.answer.set_result(result.revision)
+
 
 class SqliteStore:
     """A `Store` for one process. Leases end with that process."""
@@ -80,7 +88,7 @@ class SqliteStore:
         self._proposals.append(proposal)
         if self._committer is None or self._committer.done():
             self._committer = asyncio.create_task(self._commit_proposals())
-        return await asyncio.shield(proposal.answer)
+        return await proposal.answer
 
     async def watch(self, after: int) -> AsyncIterator[Commit]:
         while True:
@@ -164,15 +172,15 @@ class SqliteStore:
                 results = await self._run(lambda: self._write(batch))  # noqa: B023
             except StoreError as error:
                 results = [error] * len(batch)
-            for proposal, result in zip(batch, results, strict=True):
-                if isinstance(result, StoreError):
-                    proposal.answer.set_exception(result)
-                else:
+            for result in results:
+                if isinstance(result, Commit):
                     self._history.append(result)
                     self._revision = result.revision
-                    proposal.answer.set_result(result.revision)
+            # Watchers first, so that a writer who wakes finds its view up to date.
             self._advanced.set()
             self._advanced = asyncio.Event()
+            for proposal, result in zip(batch, results, strict=True):
+                proposal.tell(result)
 
     def _write(self, batch: Sequence[Proposal]) -> Sequence[Commit | StoreError]:
         """In few statements, since each hands the interpreter to the loop and waits for it."""

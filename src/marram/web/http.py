@@ -259,18 +259,20 @@ async def _exchange(
 ) -> None:
     request, connection = _request(scope), scope["state"]["connection"]
     try:
-        if (limit := max_body(head := request(b""))) is None:
+        if (limit := max_body(request)) is None:
             with connection.untimed():
-                response = await handler(replace(head, stream=_stream(connection, receive)))
-        elif len(body := await _buffered(receive, limit)) > limit:
-            response = too_large(request(body), f"A request's body may have at most {limit} bytes.")
+                response = await handler(replace(request, stream=_stream(connection, receive)))
         else:
-            response = await handler(request(body) if body else head)
+            request.body = await _buffered(receive, limit)
+            if len(request.body) > limit:
+                response = too_large(request, f"A request's body may have at most {limit} bytes.")
+            else:
+                response = await handler(request)
         if response.relay or response.excerpt:
             await _send_stream(connection, send, response)
         else:
             # A client that reads nothing is dropped as an idle one is.
-            connection.joining.holds_next = head.method != "HEAD"
+            connection.joining.holds_next = request.method != "HEAD"
             await send(_start(response, len(response.body)))
             await send({"type": "http.response.body", "body": response.body})
     except BrokenOff:
@@ -350,18 +352,18 @@ def _date(second: int) -> str:
     return formatdate(second, usegmt=True)
 
 
-def _request(scope: Any) -> Callable[[bytes], Request]:
-    """It needs only a body."""
+def _request(scope: Any) -> Request:
+    """With no body yet."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode(), raw_value.decode(errors="replace")
         headers[name] = f"{headers[name]},{value}" if name in headers else value
-    return partial(
-        Request,
+    return Request(
         scope["method"],
         scope["raw_path"].decode(),
         scope["query_string"].decode(errors="replace"),
         headers,
+        b"",
         client=scope["client"][0] if scope["client"] else "",
         socket=scope["state"]["socket"],
         secure=scope["scheme"] == "https",

@@ -53,3 +53,25 @@ def test_lines_wait_for_a_full_disk_up_to_a_limit_and_none_is_left_in_part(tmp_p
     assert (tmp_path / "log.jsonl").read_bytes() == b"one\n"
     assert write(journal, b"five")
     assert (lines(journal), journal.lost) == ([b"one", b"two", b"three", b"five"], 1)
+
+
+def test_a_disk_that_takes_some_of_the_lines_is_not_given_those_again(tmp_path, monkeypatch):
+    journal, real = Journal(tmp_path / "log.jsonl", 800), os.write
+    with monkeypatch.context() as disk:
+        disk.setattr(os, "write", lambda file, data: real(file, data[:6]))
+        assert not write(journal, b"one", b"two", b"three")
+    assert (tmp_path / "log.jsonl").read_bytes() == b"one\n"
+    assert journal.flush()
+    assert (tmp_path / "log.jsonl").read_bytes() == b"one\ntwo\nthree\n"
+
+
+def test_a_burst_rotates_as_it_goes_and_the_next_finds_the_file_by_its_name(tmp_path):
+    journal, every = Journal(tmp_path / "log.jsonl", 160), [b"%09d" % n for n in range(5)]
+    for line in every:
+        journal.add(line)
+        assert journal.write()
+    journal.close()
+    assert lines(journal) == every
+    (tmp_path / "log.jsonl").rename(tmp_path / "moved")
+    write(journal, b"next")
+    assert (tmp_path / "log.jsonl").read_bytes() == b"next\n"

@@ -54,6 +54,7 @@ class AuditLog:
         self._stream_bytes = stream_bytes
         self._streams: dict[tuple[str, str], _Stream] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._closing: asyncio.Handle | None = None
 
     @property
     def journals(self) -> list[Journal]:
@@ -77,8 +78,10 @@ class AuditLog:
             origin.allowance.taken += len(line) // ENTRY_BYTES
         self.counts["written"] += 1
         stream.journal.add(line)
-        if not stream.journal.flush():
+        if not stream.journal.write():
             self._tidy_soon()
+        # Calls that shared a commit are answered in one turn of the loop, and share the open file.
+        self._closing = self._closing or asyncio.get_running_loop().call_soon(self._close_files)
         return entry
 
     def close(self) -> None:
@@ -94,6 +97,11 @@ class AuditLog:
         for stream in self._streams.values():
             if not (stream.journal.flush() and _write_notices(stream)):
                 self._tidy_soon()
+
+    def _close_files(self) -> None:
+        self._closing = None
+        for journal in self.journals:
+            journal.close()
 
     def _tidy_soon(self) -> None:
         self._timer = self._timer or asyncio.get_running_loop().call_later(TIDY_SECONDS, self.tidy)

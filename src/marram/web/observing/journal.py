@@ -17,7 +17,7 @@ log = structlog.get_logger()
 class Journal:
     """NAME.jsonl is the newest file, and NAME.1.jsonl the one before it.
 
-    No file stays open, so the operator may move or delete any of them at any time.
+    No file stays open for longer than a burst, so the operator may move or delete any of them.
     """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
@@ -30,6 +30,8 @@ class Journal:
         self._file_bytes = max_bytes // FILES
         self._end_is_sound = False
         self._stuck = False
+        self._file: int | None = None
+        self._size = 0
 
     def add(self, line: bytes) -> None:
         if self._held_bytes + len(line) > MAX_HELD_BYTES:
@@ -41,16 +43,30 @@ class Journal:
     def flush(self) -> bool:
         """Hand the lines to the kernel. Those that the disk refuses are kept for the next try."""
         try:
+            return self.write()
+        finally:
+            self.close()
+
+    def write(self) -> bool:
+        """As `flush`, but for one of a burst: it leaves the file open until `close`."""
+        try:
             while self.held:
                 if not self._fill_newest():
+                    self.close()
                     self._rotate()
         except OSError as error:
             if not self._stuck:
                 log.error("lines are held in memory", file=str(self._paths[0]), cause=str(error))
             self._stuck, self._end_is_sound = True, False
+            self.close()
             return False
         self._stuck = False
         return True
+
+    def close(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            os.close(file)
 
     def contents(self) -> Iterator[bytes]:
         """Whole lines, a file's worth at a time, from the newest to the oldest."""
@@ -62,25 +78,34 @@ class Journal:
 
     def _fill_newest(self) -> bool:
         """Whether it had room for them all."""
+        file = self._open() if self._file is None else self._file
+        size, lines = self._size, []
+        for line in self.held:
+            if size and size + len(line) > self._file_bytes:
+                break
+            size += len(line)
+            lines.append(line)
+        text = b"".join(lines)
+        whole = text.rfind(b"\n", 0, os.write(file, text)) + 1
+        self._size += whole
+        self._held_bytes -= whole
+        for _ in range(text.count(b"\n", 0, whole)):
+            self.held.popleft()
+        if whole < len(text):
+            os.ftruncate(file, self._size)
+            raise OSError("The disk took only part of a line.")
+        return not self.held
+
+    def _open(self) -> int:
         if not self._end_is_sound:
             self._mend()
         try:
-            file = os.open(self._paths[0], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            self._file = os.open(self._paths[0], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         except FileNotFoundError:
             self._paths[0].parent.mkdir(0o700, parents=True, exist_ok=True)
-            return self._fill_newest()
-        try:
-            size = os.fstat(file).st_size
-            while self.held and (size == 0 or size + len(self.held[0]) <= self._file_bytes):
-                line = self.held[0]
-                if os.write(file, line) < len(line):
-                    os.ftruncate(file, size)
-                    raise OSError("The disk took only part of a line.")
-                size += len(line)
-                self._held_bytes -= len(self.held.popleft())
-        finally:
-            os.close(file)
-        return not self.held
+            return self._open()
+        self._size = os.fstat(self._file).st_size
+        return self._file
 
     def _mend(self) -> None:
         """A crash may have left part of a line, which would spoil the next."""
