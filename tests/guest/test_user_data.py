@@ -55,6 +55,10 @@ def test_each_form_reads_the_same_however_it_was_saved(saved):
         (gzip.compress(SCRIPT, mtime=0)[:15], "not valid gzip"),
         (NODE_CONFIG.replace(b"[--node-labels=a=b]", b"--v=2"), "flags must be a list"),
         (NODE_CONFIG + b"\tbad: [", "malformed"),
+        (NODE_CONFIG.replace(b"maxPods", b"2026-01-01"), "keys must be"),
+        (NODE_CONFIG.replace(b"{maxPods: 7}", b"&own {again: *own}"), "Circular reference"),
+        pytest.param(NODE_CONFIG.replace(b"7", b"[" * 600), "nested too deeply", id="deep YAML"),
+        pytest.param(b"Content-Type: message/rfc822\n\n" * 2000, "too deeply", id="deep MIME"),
         (b"apiVersion: node.eks.aws/v1alpha1\nspec:\n  containerd: {}\n", "containerd is not"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import email
 import gzip
+import json
 import zlib
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +28,10 @@ class UserData:
 
 def parse(raw: bytes) -> UserData:
     data = UserData()
-    _add_whole(data, raw)
+    try:
+        _add_whole(data, raw)
+    except RecursionError:
+        data.problems.append("the rest of user data is not read: it is nested too deeply")
     return data
 
 
@@ -69,6 +73,7 @@ def _add_node_config(data: UserData, content: bytes) -> None:
         flags, config = kubelet.get("flags") or [], dict(kubelet.get("config") or {})
         if not isinstance(flags, list):
             raise TypeError("spec.kubelet.flags must be a list")
+        json.dumps(config, default=str)  # The kubelet gets JSON, and YAML can say more than that.
     except (yaml.YAMLError, TypeError, KeyError, AttributeError, ValueError) as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         data.problems.append(f"the NodeConfig in user data is malformed: {cause}")
