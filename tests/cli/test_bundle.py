@@ -229,6 +229,14 @@ def test_a_bad_bundle_is_refused_and_changes_nothing(create, install, site, home
     assert not site.root.exists()
 
 
+@pytest.mark.parametrize("name", ["a:b", "long" * 50], ids=["colon", "too long"])
+def test_a_cache_where_runc_could_not_find_its_libraries_is_refused(create, tmp_path, name):
+    cache = Cache(tmp_path / name)
+    with create().open("rb") as file, pytest.raises(ImageError, match="short and have no colon"):
+        add_layers(cache, Bundle(file), print)
+    assert not cache.root.exists()
+
+
 def test_only_the_whole_hash_shows_a_change_with_a_renewed_manifest(create, install, site):
     path = create()
     digest = hashlib.sha256(path.read_bytes()).hexdigest()

@@ -109,8 +109,8 @@ def _point_runc_at(cache: Cache, program: Path) -> None:
     if (found := re.search(pattern, content)) is None:
         raise ImageError("Its runc is not one that Marram prepared.")
     path, room = bytes(cache.tree(RUNC) / "lib") + b"\0", len(found[1])
-    if len(path) > room:
-        raise ImageError(f"The cache's path must be shorter than {cache.root}.")
+    if len(path) > room or b":" in path:
+        raise ImageError(f"The cache's path must be short and have no colon, unlike {cache.root}.")
     content[found.start(1) : found.end(1)] = path.ljust(room, b"_")
     program.write_bytes(content)
 
