@@ -27,6 +27,7 @@ from marram.host.nbd_sandboxes import DATA_FILE, OWN_FOLDER, NbdSandboxes, uri_o
 from marram.host.site import Site
 from marram.host.volume_exports import VolumeExports
 from marram.host.volume_files import require_room, volume_file, volumes_folder
+from marram.images.errors import ImageError
 from marram.linux import durable, sparse_files
 from marram.reconcile.queue import SETTLED, Outcome
 
@@ -117,7 +118,7 @@ class Arrivals(NbdSandboxes):
             try:
                 if not await self._copy(move):
                     return Outcome("its data to arrive", RECHECK_SECONDS)
-            except OSError as error:
+            except (OSError, ImageError) as error:
                 await self._discard(id)
                 await self._report(move, problem=str(error))
             else:
