@@ -69,7 +69,7 @@ class Driver(Protocol):
     async def remove(self, id: str) -> None: ...
 
     async def plug(self, id: str, plug: Plug) -> None:
-        """If it runs, give it the volume, at the size that the volume's file has now."""
+        """If it runs, give it the volume, at the plug's size, or else at its file's."""
 
     async def unplug(self, id: str, plug: Plug, *, force: bool) -> bool:
         """Whether it has lost the volume. One that it is using is taken only by force."""

@@ -1,4 +1,4 @@
-"""The sandboxes of one installation: machines, control planes, load balancers and name servers.
+"""The sandboxes of one installation, such as its machines, control planes and load balancers.
 
 A restarted service adopts those that still run.
 """

@@ -18,7 +18,7 @@ def stored_bytes(path: Path) -> int:
 
 @asynccontextmanager
 async def new_file(path: Path, size: int) -> AsyncIterator[Path]:
-    """Gives an empty draft to fill."""
+    """Gives a draft to fill. A crash may have left data in it, so whoever writes empties it."""
     draft = path.with_suffix(".draft")
     try:
         draft.touch(0o600)
