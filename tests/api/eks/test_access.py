@@ -1,5 +1,7 @@
 """Access entries and policies through the API, and what `aws-auth` is read to say."""
 
+import json
+
 import pytest
 import yaml
 
@@ -115,6 +117,20 @@ def test_iam_can_limit_which_policy_is_given(site, dev):
 def test_what_each_policy_allows(action, policies):
     expected = {f"{POLICY_PREFIX}AmazonEKS{n}Policy" for n in [*policies.split(), "ClusterAdmin"]}
     assert {arn for arn, allows in ACCESS_POLICIES.items() if allows(action)} == expected
+
+
+def test_a_role_whose_path_has_a_colon_logs_in_either_way(site, dev):
+    trust = json.dumps(site.iam.get_role(RoleName="dev")["Role"]["AssumeRolePolicyDocument"])
+    role = site.iam.create_role(RoleName="ops", Path="/team:a/", AssumeRolePolicyDocument=trust)
+    site.stop_controllers()
+    mappings = read_mappings({"mapRoles": f"- {{rolearn: '{ROLES}ops', username: mapped}}"})
+    seen = AuthMap(id=site.record(Cluster).id, mappings=mappings)
+    site.cloud.transact(lambda tx: tx.put(seen))
+    assert review(site, role_token(site, "ops"))["user"]["username"] == "mapped"
+    made = site.eks.create_access_entry(clusterName="demo", principalArn=role["Role"]["Arn"])
+    assert ":access-entry/demo/role/123456789012/ops/" in made["accessEntry"]["accessEntryArn"]
+    user = review(site, role_token(site, "ops"))["user"]
+    assert user["username"] == "arn:aws:sts::123456789012:assumed-role/ops/me"
 
 
 def test_aws_auth_is_read_after_entries_and_not_in_api_mode(site, dev):

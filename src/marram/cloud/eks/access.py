@@ -67,8 +67,10 @@ class AccessEntry(Record, frozen=True, kw_only=True):
 
 def principal_path(arn: str) -> str:
     """`role/ACCOUNT/NAME` or `user/ACCOUNT/NAME`, as in an entry's ARN."""
-    head, _, resource = arn.rpartition(":")
-    return f"{resource.partition('/')[0]}/{head.rpartition(':')[2]}/{resource.rpartition('/')[2]}"
+    # A path may hold colons too.
+    *head, resource = arn.split(":", 5)
+    account = head[-1] if head else ""
+    return f"{resource.partition('/')[0]}/{account}/{resource.rpartition('/')[2]}"
 
 
 def entry_for(tx: Transaction, cluster: Cluster, principal_id: str) -> AccessEntry | None:
