@@ -185,6 +185,22 @@ def test_a_controller_is_on_the_hosts_network_only_while_it_has_no_role(site, ad
     site.until(lambda: not on_host(ebs))
 
 
+def test_kubernetes_finds_no_variable_to_expand_in_a_users_tags(site, addons):
+    site.active_cluster()
+    tags, escaped = {"note": "$(VPC_ID) $$"}, {"note": "$$(VPC_ID) $$$$"}
+
+    def setting(deployment, name):
+        pod = site.kube().objects[COREDNS.replace("coredns", deployment)]["spec"]["template"]
+        (value,) = (v["value"] for v in pod["spec"]["containers"][0]["env"] if v["name"] == name)
+        return json.loads(value)
+
+    balancer, for_ebs = "aws-load-balancer-controller", {"controller": {"extraVolumeTags": tags}}
+    addons.add(balancer, configurationValues=json.dumps({"defaultTags": tags}))
+    addons.add("aws-ebs-csi-driver", configurationValues=json.dumps(for_ebs))
+    assert setting("ebs-csi-controller", "EXTRA_TAGS") == escaped
+    assert setting(balancer, "DEFAULTS") == {"defaultTags": escaped}
+
+
 def test_a_node_plugin_never_gets_the_role_of_an_upstream_charts_controller(cloud):
     fields = {"cluster_id": "c", "name": "aws-ebs-csi-driver", "version": "v1", "managed": True}
     addon = Addon(id="a", settings=Settings(role_arn="arn"), **fields)

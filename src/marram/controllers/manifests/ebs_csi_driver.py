@@ -98,8 +98,7 @@ def _access(name: str) -> list[Object]:
 
 def _controller(target: Target, values: Object) -> Object:
     tags = json.dumps(values.get("extraVolumeTags", {}), sort_keys=True)
-    # Kubernetes would expand $(NAME) in it.
-    container = _container("controller", target, {"EXTRA_TAGS": tags.replace("$", "$$")})
+    container = _container("controller", target, {"EXTRA_TAGS": tags})
     container["resources"] = {"requests": {"cpu": "10m", "memory": "100Mi"}}
     container["securityContext"] = confined(user=NOBODY)
     pod = {

@@ -20,6 +20,7 @@ from marram.controllers.manifests.parts import (
     rbac_rule,
     role_binding,
     service_account,
+    variables,
     workload,
 )
 from marram.kube.objects import Object, manifest
@@ -102,7 +103,7 @@ def _hooks(values: Object) -> list[Object]:
 def _pod(target: Target) -> Object:
     defaults = {name: value for name, value in target.values.items() if name.startswith("default")}
     container = guest_program("controller", "ingress", target)
-    container["env"].append({"name": "DEFAULTS", "value": json.dumps(defaults, sort_keys=True)})
+    container["env"] += variables({"DEFAULTS": json.dumps(defaults, sort_keys=True)})
     container["volumeMounts"].append({"name": "tmp", "mountPath": "/tmp"})
     listening = {"tcpSocket": {"port": WEBHOOK_PORT}, "periodSeconds": 1, "failureThreshold": 300}
     container |= {

@@ -45,7 +45,8 @@ def guest_module(module: str, *arguments: str) -> list[str]:
 
 
 def variables(settings: Mapping[str, str]) -> list[Object]:
-    return [{"name": name, "value": value} for name, value in settings.items()]
+    """Escaped, since Kubernetes would expand $(NAME) in a value."""
+    return [{"name": name, "value": value.replace("$", "$$")} for name, value in settings.items()]
 
 
 def confined(*capabilities: str, user: int | None = None) -> Object:
