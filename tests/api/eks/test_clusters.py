@@ -2,6 +2,7 @@ import base64
 from datetime import timedelta
 
 from marram.cloud.eks.addons import Addon, AddonStatus
+from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.records import (
     Cluster,
     ClusterStatus,
@@ -199,6 +200,29 @@ def test_a_tagged_group_lets_its_control_plane_start_first(site):
     site.host.member_problem = None
     site.change(MemberStatus, running=True, problem=None)
     site.group_when("ACTIVE")
+
+
+def test_a_tagged_group_fails_in_time_if_its_control_plane_never_starts(site):
+    site.host.member_problem = "runc could not mount the root."
+    site.create_cluster()
+    site.create_group(tags=EARLY)
+    site.until(lambda: site.cluster()["health"]["issues"])
+    site.pass_deadlines(Cluster)
+    site.cluster_when("FAILED")
+    site.pass_deadlines(Nodegroup)
+    issues = site.group_when("CREATE_FAILED")["health"]["issues"]
+    assert "ClusterUnreachable" in [issue["code"] for issue in issues]
+    site.delete_group()
+    site.delete_cluster()
+
+
+def test_a_tagged_group_can_be_deleted_before_its_control_plane_starts(site):
+    site.host.member_problem = "runc is slow."
+    site.create_cluster()
+    site.create_group(tags=EARLY)
+    site.until(lambda: site.cluster()["health"]["issues"])
+    site.delete_group()
+    assert (site.cluster()["status"], site.record(Nodegroup)) == ("CREATING", None)
 
 
 def test_a_failed_cluster_takes_no_tagged_group_and_lets_its_early_one_go(site):
