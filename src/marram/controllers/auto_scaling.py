@@ -7,10 +7,10 @@ from marram.cloud.autoscaling.records import AutoScalingGroup, Departure
 from marram.cloud.autoscaling.scaling import instances_of, scale
 from marram.cloud.database import Database
 from marram.cloud.ec2.instances import instance_state
-from marram.cloud.eks.members import members_of
+from marram.cloud.eks.members import member_statuses
 from marram.cloud.eks.nodegroups import Nodegroup
 from marram.cloud.eks.nodes import nodes_of, ready_instances
-from marram.cloud.eks.records import ClusterStatus, MemberStatus
+from marram.cloud.eks.records import ClusterStatus
 from marram.cloud.eks.stopping import is_stopped, is_stopped_with_cluster
 from marram.cloud.elb.records import TargetGroup
 from marram.cloud.elb.targets import deregister_targets, register_targets
@@ -47,8 +47,7 @@ def _is_too_early(tx: Transaction, cluster_id: str) -> bool:
     """A control plane takes longer than its nodes, so it has the host to itself until it runs."""
     if tx.field_of(ClusterStatus.key_of(cluster_id), "state") not in (None, "CREATING"):
         return False
-    statuses = (tx.get(MemberStatus, member.id) for member in members_of(tx, cluster_id))
-    return not any(status and status.running for status in statuses)
+    return not any(status.running for status in member_statuses(tx, cluster_id))
 
 
 def target_registration(database: Database) -> Reconciler:

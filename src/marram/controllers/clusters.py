@@ -6,14 +6,14 @@ from marram.blobs.folder import Blobs
 from marram.cloud.database import Database
 from marram.cloud.eks.addons import Addon, AddonStatus
 from marram.cloud.eks.encryption import data_key_of
-from marram.cloud.eks.members import members_of
+from marram.cloud.eks.members import member_statuses, members_of
 from marram.cloud.eks.membership import Membership
 from marram.cloud.eks.records import (
     Cluster,
     ClusterStatus,
     Issue,
     Member,
-    MemberStatus,
+    cluster_status,
     member_console_blob,
 )
 from marram.cloud.eks.stopping import ClusterStop
@@ -57,13 +57,8 @@ def _live(tx: Transaction, id: str) -> tuple[Cluster, ClusterStatus] | None:
     cluster = tx.get(Cluster, id)
     if cluster is None or cluster.deleting:
         return None
-    status = tx.get(ClusterStatus, id) or ClusterStatus(id=id, owner=cluster.key)
+    status = cluster_status(tx, cluster)
     return None if status.state == "FAILED" else (cluster, status)
-
-
-def _members(tx: Transaction, id: str) -> list[MemberStatus]:
-    statuses = (tx.get(MemberStatus, member.id) for member in members_of(tx, id))
-    return [status for status in statuses if status]
 
 
 def _is_switched_off(tx: Transaction, id: str) -> bool:
@@ -73,7 +68,7 @@ def _is_switched_off(tx: Transaction, id: str) -> bool:
 async def _probe(database: Database, clients: KubeClients, id: str) -> str | None:
     """Why the API server is not ready, if it is not."""
     tx = database.read()
-    if _is_switched_off(tx, id) or not any(member.running for member in _members(tx, id)):
+    if _is_switched_off(tx, id) or not any(each.running for each in member_statuses(tx, id)):
         return "Its host does not have it running."
     asked = clients.follow(id)
     try:
@@ -135,7 +130,7 @@ def _key_issues(tx: Transaction, cluster: Cluster) -> tuple[Issue, ...]:
 def _while_starting(
     tx: Transaction, blobs: Blobs, cluster: Cluster, status: ClusterStatus, silence: str
 ) -> Outcome:
-    members = _members(tx, cluster.id)
+    members = member_statuses(tx, cluster.id)
     host_fails = any(member.problem for member in members)
     since = (status.host_failing_since or now()) if host_fails else None
     if now() >= cluster.deadline or (since and now() >= since + HOST_PATIENCE):
@@ -157,7 +152,7 @@ def _fail(tx: Transaction, status: ClusterStatus, cause: Issue) -> Outcome:
 
 
 def _not_ready(tx: Transaction, blobs: Blobs, cluster: Cluster, silence: str) -> Issue:
-    problems = " ".join(member.problem for member in _members(tx, cluster.id) if member.problem)
+    problems = " ".join(each.problem for each in member_statuses(tx, cluster.id) if each.problem)
     message = f"The API server is not ready. {problems or silence}"
     for member in members_of(tx, cluster.id):
         if lines := last_lines(blobs, member_console_blob(member.id), 3):

@@ -12,6 +12,7 @@ from marram.cloud.eks.nodegroups import (
     Nodegroup,
     NodegroupStatus,
     end_replacement,
+    nodegroup_status,
 )
 from marram.cloud.eks.records import Issue
 from marram.cloud.eks.stopping import is_stopped
@@ -57,7 +58,7 @@ class _Observer:
         if group is None or group.deleting:
             self._resumed.pop(id, None)
             return SETTLED
-        status = tx.get(NodegroupStatus, id) or NodegroupStatus(id=id, owner=group.key)
+        status = nodegroup_status(tx, group)
         if status.state == "CREATE_FAILED":
             return SETTLED
         if is_stopped(tx, group.cluster_id):

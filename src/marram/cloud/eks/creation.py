@@ -8,9 +8,9 @@ import msgspec
 from marram.cloud.autoscaling.records import AutoScalingGroup
 from marram.cloud.ec2.records import Instance
 from marram.cloud.eks.addons import Addon, status_of
-from marram.cloud.eks.nodegroups import Nodegroup, NodegroupStatus
+from marram.cloud.eks.nodegroups import Nodegroup, nodegroup_status
 from marram.cloud.eks.nodes import Node
-from marram.cloud.eks.records import Cluster, ClusterStatus
+from marram.cloud.eks.records import Cluster, cluster_status
 from marram.cloud.record import now
 from marram.cloud.transaction import Transaction
 
@@ -33,7 +33,7 @@ class Step(msgspec.Struct, frozen=True):
 
 def creation_of(tx: Transaction, cluster: Cluster) -> list[Step]:
     """Empty for a cluster that was made before these times were kept."""
-    status = tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)
+    status = cluster_status(tx, cluster)
     if status.state != "CREATING" and not status.creation_ended:
         return []
     ended, failed = status.creation_ended, status.state == "FAILED"
@@ -46,7 +46,7 @@ def creation_of(tx: Transaction, cluster: Cluster) -> list[Step]:
 
 def _groups(tx: Transaction, cluster: Cluster) -> Iterator[Step]:
     for group in tx.all(Nodegroup, cluster_id=cluster.id, deleting=False):
-        status = tx.get(NodegroupStatus, group.id) or NodegroupStatus(id=group.id)
+        status = nodegroup_status(tx, group)
         ended, failed = status.creation_ended, status.state == "CREATE_FAILED"
         nodes = tuple(_nodes(tx, AutoScalingGroup.key_of(group.id), ended, failed))[:MAX_NODES]
         yield Step("nodegroup", group.name, group.created, ended, failed, parts=nodes)

@@ -4,7 +4,7 @@ from marram.cloud.ec2.interfaces import new_interface
 from marram.cloud.ec2.records import NetworkInterface, Subnet
 from marram.cloud.eks.endpoints import shares_endpoint
 from marram.cloud.eks.insight_records import ApiUse
-from marram.cloud.eks.records import Cluster, ClusterKeys, Member
+from marram.cloud.eks.records import Cluster, ClusterKeys, Member, MemberStatus
 from marram.cloud.installation import ServiceAddress, free_address, installation_of
 from marram.cloud.record import new_id
 from marram.cloud.transaction import Transaction
@@ -14,6 +14,12 @@ from marram.pki.certificates import Identity, new_authority
 def members_of(tx: Transaction, cluster_id: str) -> list[Member]:
     """Oldest first."""
     return tx.all(Member, cluster_id=cluster_id, deleting=False)
+
+
+def member_statuses(tx: Transaction, cluster_id: str) -> list[MemberStatus]:
+    """Of the members that their hosts have seen."""
+    statuses = (tx.get(MemberStatus, member.id) for member in members_of(tx, cluster_id))
+    return [status for status in statuses if status]
 
 
 def add_member(tx: Transaction, cluster: Cluster, host_id: str) -> Member:
