@@ -12,6 +12,7 @@ from marram.cloud.eks.snapshots import (
     EtcdSnapshot,
     SavedEtcd,
     SavedVolume,
+    fail_snapshot,
     snapshots_of,
     take_snapshot,
 )
@@ -79,9 +80,7 @@ def _copy_volumes(
 
 
 def _fail(tx: Transaction, snapshot: ClusterSnapshot, cause: str) -> Outcome:
-    tx.update(snapshot, state="failed", problem=cause, volumes=())
-    for copy in tx.all(Snapshot, owner=snapshot.key):
-        tx.update(copy, deleting=True)
+    fail_snapshot(tx, snapshot, cause)
     return SETTLED
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from marram.cloud.ec2.volume_records import Volume
+from marram.cloud.ec2.volume_records import Snapshot, Volume
 from marram.cloud.eks.endpoints import serves
 from marram.cloud.eks.records import Cluster, Member
 from marram.cloud.eks.stopping import ClusterStop
@@ -82,6 +82,13 @@ def take_snapshot(
             with_volumes=with_volumes,
         )
     )
+
+
+def fail_snapshot(tx: Transaction, snapshot: ClusterSnapshot, cause: str) -> None:
+    """For one that is pending. The copies of its volumes go."""
+    tx.update(snapshot, state="failed", problem=cause, volumes=())
+    for copy in tx.all(Snapshot, owner=snapshot.key):
+        tx.update(copy, deleting=True)
 
 
 def member_of(tx: Transaction, cluster_id: str, host_id: str | None = None) -> Member:

@@ -5,7 +5,7 @@ from typing import Literal
 from marram.cloud.ec2.volume_records import Snapshot
 from marram.cloud.ec2.volumes import snapshot_status
 from marram.cloud.ecr.records import Blob, Upload
-from marram.cloud.eks.snapshots import ClusterSnapshot, saved_etcd
+from marram.cloud.eks.snapshots import ClusterSnapshot, fail_snapshot, saved_etcd
 from marram.cloud.logs.groups import LogGroup
 from marram.cloud.transaction import Transaction
 
@@ -44,9 +44,7 @@ def write_off(tx: Transaction, record: Kept, cause: str) -> None:
         case Snapshot():
             tx.update(snapshot_status(tx, record), state="error", problem=cause)
         case ClusterSnapshot(state="pending"):
-            tx.update(record, state="failed", problem=cause, volumes=())
-            for copy in tx.all(Snapshot, owner=record.key):
-                tx.update(copy, deleting=True)
+            fail_snapshot(tx, record, cause)
         case ClusterSnapshot():
             # The copies of its volumes may be on other hosts, and still make new volumes.
             tx.update(record, state="failed", problem=cause)
