@@ -158,7 +158,7 @@ class NetworkInterface(Record, frozen=True, kw_only=True):
     description: str = ""
     source_dest_check: bool = True
     attached_to: str | None = None
-    """The key of an instance, a control plane member or a NAT gateway."""
+    """The key of an instance, a cluster or its member, a NAT gateway or a load balancer."""
 
     @property
     def address_count(self) -> int:
@@ -179,7 +179,7 @@ class NetworkInterface(Record, frozen=True, kw_only=True):
 
 
 class PublicAddress(Record, frozen=True, kw_only=True):
-    """The `id` is the address. Its owner is an instance, a cluster or an Elastic IP."""
+    """The `id` is the address. An instance, a cluster, an Elastic IP or an interface owns it."""
 
     kind = "public-address"
 
@@ -320,7 +320,8 @@ class Instance(Record, frozen=True, kw_only=True):
 class Machine(Record, frozen=True, kw_only=True):
     """An instance as its host last saw it, under the same id. Only the host writes it.
 
-    The host writes it before it makes anything, and deletes it when nothing is left.
+    The host writes it before it makes anything, and deletes it when nothing is left. The leader
+    deletes it for a host that is lost.
     """
 
     kind = "machine"

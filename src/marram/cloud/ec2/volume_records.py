@@ -84,7 +84,10 @@ class Volume(Record, frozen=True, kw_only=True):
 
 
 class VolumeStatus(Record, frozen=True, kw_only=True):
-    """Under the volume's id, from before its file is made until that is gone. The host's alone."""
+    """Under the volume's id, from before its file is made until that is gone.
+
+    Its host writes it, and the leader for a host that has been removed.
+    """
 
     kind = "volume-status"
 

@@ -1,4 +1,7 @@
-"""What a host sees of its load balancers. Only the host writes these, and only when they change."""
+"""What a host sees of its load balancers, written only when it changes.
+
+The leader speaks for a host that is not up, and withdraws the status when a load balancer moves.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
