@@ -47,7 +47,7 @@ from marram.cloud.eks.nodegroups import (
     UpdateConfig,
     add_nodegroup,
 )
-from marram.cloud.eks.records import Cluster, ClusterStatus
+from marram.cloud.eks.records import Cluster, cluster_status
 from marram.cloud.eks.stopping import require_running
 from marram.cloud.gpus import offered_type
 from marram.cloud.record import now
@@ -118,7 +118,7 @@ def create_nodegroup(call: Call, request: Shape) -> Shape:
     group = msgspec.structs.replace(group, user_data=spec.user_data)
     check_labels(group.labels)
     sizes = read_sizes(request.get("scalingConfig", {}), DEFAULT_SIZES)
-    state = (call.tx.get(ClusterStatus, cluster.id) or ClusterStatus(id=cluster.id)).state
+    state = cluster_status(call.tx, cluster).state
     if _launches_early(group) and state == "CREATING" and not cluster.deleting:
         group = msgspec.structs.replace(group, deadline=cluster.deadline + JOIN_PATIENCE)
     elif cluster.deleting or state != "ACTIVE":
