@@ -78,6 +78,28 @@ def test_a_bad_request_makes_nothing(site, asked):
         site.scaling.create_auto_scaling_group(**asked)
 
 
+def test_a_group_that_could_never_launch_is_refused(site, asked):
+    named = {"LaunchTemplateName": "own"}
+    on_lxc = [{"Key": "marram:driver", "Value": "lxc"}]
+    for data, cause in [
+        ({"InstanceType": "t3.huge"}, "'t3.huge' is not offered"),
+        ({"KeyName": "lost"}, "key pair 'lost' does not exist"),
+        ({"TagSpecifications": [{"ResourceType": "instance", "Tags": on_lxc}]}, "not 'lxc'"),
+    ]:
+        made = site.ec2.create_launch_template_version(
+            **named, SourceVersion="1", LaunchTemplateData=data
+        )
+        template = named | {"Version": str(made["LaunchTemplateVersion"]["VersionNumber"])}
+        with refused("ValidationError", cause):
+            site.scaling.create_auto_scaling_group(**asked | {"LaunchTemplate": template})
+    with refused("ValidationError", "not 'lxc'"):
+        site.scaling.create_auto_scaling_group(**asked | {"Tags": on_lxc})
+    assert groups(site) == []
+    kept_back = [on_lxc[0] | {"PropagateAtLaunch": False}]
+    site.scaling.create_auto_scaling_group(**asked | {"Tags": kept_back})
+    site.until(lambda: len(site.instances()) == 2)
+
+
 def test_the_caller_must_be_allowed_the_launch(site, asked):
     role = site.new_role("scaler", statements=[{"Action": "autoscaling:*", "Resource": "*"}])
     scaling = site.cloud.client("autoscaling", credentials=site.assume(role))

@@ -20,8 +20,13 @@ from marram.api.ec2.kinds import SUBNET
 from marram.api.ec2.launch_template_lookup import unfit_for_a_group, users_template_in, version_of
 from marram.api.ec2.run_instances import access_to_launch, launch_spec
 from marram.api.operation import Access, Call, Shape, operation
+from marram.api.tag_lists import tag_map
 from marram.cloud.autoscaling.records import AutoScalingGroup, TemplateCopy
 from marram.cloud.autoscaling.scaling import instances_of
+from marram.cloud.ec2.drivers import driver_for
+from marram.cloud.ec2.instances import LaunchSpec
+from marram.cloud.ec2.key_pairs import key_pair_named
+from marram.cloud.gpus import offered_type
 from marram.wire.errors import AwsError, shown
 
 MAX_GROUPS = 500
@@ -30,7 +35,7 @@ MAX_SUBNETS = 16
 
 def _to_create(call: Call, request: Shape) -> Iterator[Access]:
     """The group launches in its own name, so it asks whether the caller could have."""
-    tags = {tag["Key"]: tag.get("Value", "") for tag in request.get("Tags", [])}
+    tags = tag_map(request.get("Tags", []))
     yield from on_group(call, request, tags)
     if tags:
         tagged = access_to(call, request[NAME], tags)
@@ -73,6 +78,10 @@ def create_group(call: Call, request: Shape) -> Shape:
         raise invalid(f"The launch template sets {forbidden}, which that of a group may not.")
     if len({subnet.vpc_id for subnet in subnets}) > 1:
         raise invalid("The subnets of VPCZoneIdentifier must be in one VPC.")
+    tags = [
+        {"PropagateAtLaunch": True, **tag, "ResourceId": name} for tag in request.get("Tags", [])
+    ]
+    _check_launchable(call, spec, tags)
     minimum: int = request["MinSize"]
     desired = request.get("DesiredCapacity", minimum)
     call.tx.put(
@@ -90,9 +99,6 @@ def create_group(call: Call, request: Shape) -> Shape:
             copy=TemplateCopy(name=template.name, spec=spec),
         )
     )
-    tags = [
-        {"PropagateAtLaunch": True, **tag, "ResourceId": name} for tag in request.get("Tags", [])
-    ]
     create_or_update_tags(call, {"Tags": tags})
     return attach(call, {NAME: name, ARNS: request.get(ARNS, [])})
 
@@ -124,6 +130,16 @@ def _launches(request: Shape) -> list[Shape]:
     if not 1 <= len(ids) <= MAX_SUBNETS:
         raise invalid(f"VPCZoneIdentifier must name 1 to {MAX_SUBNETS} subnets, not {len(ids)}.")
     return [{"LaunchTemplate": named, "SubnetId": id} for id in ids]
+
+
+def _check_launchable(call: Call, spec: LaunchSpec, tags: list[Shape]) -> None:
+    """The group cannot be given another template, so it would fail for as long as it lasted."""
+    propagated = tag_map(tag for tag in tags if tag["PropagateAtLaunch"])
+    with _as_invalid():
+        driver_for(call.tx, call.account, spec.tags | propagated)
+        offered_type(call.tx, spec.instance_type)
+        if spec.key_name:
+            key_pair_named(call.tx, call.account, call.region, spec.key_name)
 
 
 @contextmanager
