@@ -341,6 +341,30 @@ def test_keys_that_cannot_be_honoured_are_all_named_and_may_be_skipped(create):
 
 
 @pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("iam: {serviceAccounts: [{metadata: {name: a}, namespace: b}]}", "[0].namespace"),
+        ("cloudWatch: {clusterLogging: {types: [api]}}", "clusterLogging.types"),
+        ("updateConfig: {maxUnavailable: 2}", "updateConfig"),
+    ],
+)
+def test_a_misplaced_key_is_not_skipped_as_its_unsupported_namesake(create, text, key):
+    outcome = create(HEAD + text, "--skip-unsupported", "--dry-run")
+    assert outcome.code == 1
+    assert f"{key}: eksctl has no such key here" in outcome.err
+
+
+def test_those_namesakes_are_skipped_where_eksctl_has_them(create):
+    text = HEAD + (
+        "addons: [{name: a, types: [b]}]\n"
+        "nodeGroups: [{name: a, updateConfig: {maxUnavailable: 2}}]\n"
+        "iamIdentityMappings: [{account: '210987654321', namespace: a}]\n"
+    )
+    skipping = create(text, "--skip-unsupported", "--dry-run")
+    assert (skipping.code, skipping.err.count("Skipping ")) == (0, 3)
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("nodegroups: []", "nodegroups: eksctl has no such key here. Did you mean nodeGroups?"),

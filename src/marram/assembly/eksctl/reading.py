@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from marram.assembly.eksctl.config import ClusterConfig, Metadata, keyed
 from marram.assembly.eksctl.faults import Faults
-from marram.assembly.eksctl.unsupported import CAUSES, asks_nothing
+from marram.assembly.eksctl.unsupported import CAUSES, asks_nothing, is_unsupported
 from marram.assembly.errors import AssemblyError
 from marram.kube.documents import DocumentError, read_with_lines
 
@@ -125,7 +125,7 @@ class _Sieve:
         fields = {each.encode_name: each for each in kind.fields}
         kept, prefix = {}, key and f"{key}."
         for name, value in section.items():
-            if name not in fields and name not in CAUSES:
+            if name not in fields and not is_unsupported(name, kind.cls):
                 self.faults.add(prefix + name, f"eksctl has no such key here{_guess(name, fields)}")
             elif value is None or value == "":
                 continue

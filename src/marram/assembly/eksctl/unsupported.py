@@ -1,5 +1,7 @@
 """The keys of eksctl's schema that Marram cannot honour, and why."""
 
+from marram.assembly.eksctl.config import Addon, IdentityMapping, SelfManagedGroup, ServiceAccount
+
 _KEYS_BY_CAUSE = {
     "Marram has no Fargate": """
         fargateProfiles fargatePodExecutionRoleARN fargatePodExecutionRolePermissionsBoundary""",
@@ -36,6 +38,13 @@ _KEYS_BY_CAUSE = {
     "eksctl writes it, and does not read it": "status",
 }
 CAUSES = {key: cause for cause, keys in _KEYS_BY_CAUSE.items() for key in keys.split()}
+# Anywhere else, a key with so common a name is a slip, which must not be skipped.
+_ONLY_IN = {
+    **dict.fromkeys(("owners", "publishers", "types"), Addon),
+    **dict.fromkeys(("serviceName", "namespace"), IdentityMapping),
+    "status": ServiceAccount,
+    "updateConfig": SelfManagedGroup,
+}
 
 _AS_IT_IS: dict[str, object] = {
     "containerRuntime": "containerd",
@@ -46,6 +55,10 @@ _AS_IT_IS: dict[str, object] = {
     "withLocal": True,
     "withShared": True,
 }
+
+
+def is_unsupported(key: str, section: type) -> bool:
+    return key in CAUSES and _ONLY_IN.get(key, section) is section
 
 
 def asks_nothing(key: str, value: object) -> bool:
