@@ -234,7 +234,9 @@ secretsEncryption: {{keyARN: "{key}"}}
 cloudWatch: {{clusterLogging: {{enableTypes: ["*"]}}}}
 identityProviders: [{{type: oidc, name: sso, issuerURL: "https://sso.test", clientID: k8s}}]
 addonsConfig: {{autoApplyPodIdentityAssociations: true}}
-addons: [{{name: eks-pod-identity-agent}}, {{name: aws-load-balancer-controller}}]
+addons:
+  - name: eks-pod-identity-agent
+  - {{name: aws-load-balancer-controller, permissionsBoundary: "{boundary}", tags: {{a: b}}}}
 iam:
   podIdentityAssociations:
     - {{namespace: a, serviceAccountName: b, roleName: hop, targetRoleARN: "{role}",
@@ -271,7 +273,10 @@ nodeGroups:
         "b",
         "aws-load-balancer-controller",
     }
-    assert boundary in iam.get_role(RoleName="hop")["Role"]["PermissionsBoundary"].values()
+    [of_addon] = (r["RoleName"] for r in iam.list_roles()["Roles"] if "-aws-load-" in r["RoleName"])
+    for name in ("hop", of_addon):
+        assert boundary in iam.get_role(RoleName=name)["Role"]["PermissionsBoundary"].values()
+    assert {"Key": "a", "Value": "b"} in iam.get_role(RoleName=of_addon)["Role"]["Tags"]
     assert (
         eks.describe_nodegroup(**named, nodegroupName="templated")["nodegroup"]["nodeRole"] == role
     )

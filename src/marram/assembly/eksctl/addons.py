@@ -134,7 +134,9 @@ def _associations(config: ClusterConfig, addon: Planned) -> tuple[Association, .
     everywhere = config.addons_config.auto_apply_pod_identity_associations
     is_wanted = everywhere or asked.use_default_pod_identity_associations
     if is_wanted and policies and addon.service_account:
-        return (Association(addon.service_account, well_known_policies=policies),)
+        usual = Association(addon.service_account, well_known_policies=policies)
+        boundary = asked.permissions_boundary
+        return (replace(usual, permissions_boundary_arn=boundary, tags=asked.tags),)
     return ()
 
 
