@@ -52,20 +52,15 @@ def restart() -> None:
     """Restart only the service, as after an upgrade. Clusters and their pods go on running."""
     import asyncio
 
-    from marram.cloud.installation import Installation
-    from marram.daemon import node_settings
+    from marram.daemon.founding import refuse_settings
     from marram.daemon.records import read_records
     from marram.daemon.shutdown import stop_service
-    from marram.daemon.site_identity import refuse_changes
 
     settings = prepare_host()
     home = settings.home
     if home.store.exists():
         # What this Marram would refuse must not cost the service that runs.
-        if installation := asyncio.run(read_records(home)).find(Installation):
-            refuse_changes(installation, settings)
-            if not home.host_id_file.exists():  # In a rack, only the oldest host's count.
-                node_settings.checked(settings)
+        refuse_settings(asyncio.run(read_records(home)), settings)
         with working("Stopping the service"):
             stop_service(settings)
     with working("Starting the service"):

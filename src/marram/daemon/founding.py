@@ -17,8 +17,15 @@ from marram.cloud.transaction import Transaction
 from marram.daemon import node_settings
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
+from marram.daemon.object_storage import location_of
 from marram.daemon.settings import Settings
-from marram.daemon.site_identity import follow_settings, site_authority, site_domain, site_lan
+from marram.daemon.site_identity import (
+    follow_settings,
+    refuse_changes,
+    site_authority,
+    site_domain,
+    site_lan,
+)
 from marram.host.gpus import describe_gpus
 from marram.host.virtual_support import available_accel
 from marram.images.cache import Cache, built_layers
@@ -36,17 +43,28 @@ SLICE_PREFIX = 20
 def found(tx: Transaction, settings: Settings, link: str) -> Credentials:
     """Returns the operator's key. `link` is the installation's own, if it is already there."""
     installation = tx.find(Installation) or _install(tx, settings, _taken(link))
-    cidr = IPv4Network(installation.cidr)
-    if settings.public_cidr not in (None, cidr):
-        raise settings.mistake(
-            "public_cidr", f"This installation has {cidr}, and public_cidr cannot be changed."
-        )
-    require_unrouted(cidr, link)
+    _refuse_other_cidr(installation, settings)
+    require_unrouted(IPv4Network(installation.cidr), link)
     installation = follow_settings(tx, installation, settings)
     host = _describe_host(tx, settings)
     if host == tx.find(Host):
         _configure(tx, installation, settings)
     return _operator_key(tx, installation.account)
+
+
+def refuse_settings(tx: Transaction, settings: Settings) -> None:
+    """As a start would, but with no change, so a service may be running."""
+    if (installation := tx.find(Installation)) is None:
+        return
+    _refuse_other_cidr(installation, settings)
+    refuse_changes(installation, settings)
+    if host := own_host(tx, settings.home):
+        _refuse_other_address(host, settings)
+    if host == tx.find(Host):
+        node_settings.checked(settings)
+        if settings.object_storage:
+            with settings.about("object_storage"):
+                location_of(settings.object_storage)
 
 
 def require_unrouted(cidr: IPv4Network, link: str = "") -> None:
@@ -77,15 +95,26 @@ def own_host(tx: Transaction, home: Home) -> Host | None:
     )
 
 
-def _describe_host(tx: Transaction, settings: Settings) -> Host:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
-    host = own_host(tx, settings.home) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
+def _refuse_other_cidr(installation: Installation, settings: Settings) -> None:
+    if settings.public_cidr not in (None, cidr := IPv4Network(installation.cidr)):
+        raise settings.mistake(
+            "public_cidr", f"This installation has {cidr}, and public_cidr cannot be changed."
+        )
+
+
+def _refuse_other_address(host: Host, settings: Settings) -> None:
     if host.address and settings.address and host.address != str(settings.address):
         raise settings.mistake(
             "address",
             f"The other hosts know this one at {host.address}, not at {settings.address}. To "
             "change its address, remove it and join again.",
         )
+
+
+def _describe_host(tx: Transaction, settings: Settings) -> Host:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    host = own_host(tx, settings.home) or Host(id=new_id("host"), memory_mib=0, reserved_fraction=1)
+    _refuse_other_address(host, settings)
     return tx.update(
         host,
         name=host.name if host.address else socket.gethostname(),
