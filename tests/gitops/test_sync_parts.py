@@ -1,12 +1,16 @@
 """The parts of marram-sync that need no cluster."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from marram.gitops.applications import read_application
 from marram.gitops.sync.differences import with_ignored_fields
 from marram.gitops.sync.health import health_of, worst
 from marram.gitops.sync.operation import seconds_in
+from marram.gitops.sync.placing import place
 from marram.gitops.sync.tracking import owner_of, tracked
+from marram.gitops.sync.unsupported import ignored_in_application
 from marram.kube.objects import manifest
 
 ROLLING = {"replicas": 2, "updateStrategy": {"type": "RollingUpdate"}}
@@ -101,6 +105,19 @@ async def test_a_rule_names_kinds_with_the_wildcards_that_the_check_takes():
     for kind, result in (("Thing", "found"), ("Third", "wanted")):
         desired, present = (manifest("v1", kind, "x", spec=each) for each in ("wanted", "found"))
         assert (await with_ignored_fields(app, desired, present))["spec"] == result
+
+
+@pytest.mark.parametrize("phase", ["PreDelete", "PostDelete"])
+async def test_a_deletion_hook_is_not_dropped_in_silence(phase):
+    spec = {"source": {"repoURL": "x"}, "destination": {"namespace": "shop"}}
+    application = {"metadata": {"name": "app"}, "spec": spec}
+    hook = manifest("batch/v1", "Job", "bye")
+    hook["metadata"]["annotations"] = {"argocd.argoproj.io/hook": phase}
+    cluster = SimpleNamespace(serves=lambda _: True, kind_of=lambda _: None)
+    objects = await place(cluster, read_application(application), [hook])
+    assert list(ignored_in_application(application, objects)) == [
+        "marram-sync does not support the deletion hook Job shop/bye."
+    ]
 
 
 def test_durations():

@@ -8,7 +8,7 @@ from marram.gitops.data import annotation, text_at
 from marram.gitops.kinds import CRD, GroupKind, defined_by, group_kind
 from marram.kube.objects import Object
 
-PHASES = ("PreSync", "Sync", "PostSync", "SyncFail", "PostDelete")
+PHASES = ("PreSync", "Sync", "PostSync", "SyncFail", "PreDelete", "PostDelete")
 HOOK, WAVE = "argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave"
 SYNC_OPTIONS = "argocd.argoproj.io/sync-options"
 INTEGER = re.compile(r"[-+]?[0-9]{1,18}")

@@ -20,7 +20,7 @@ _UNREAD = {
     "KustomizeOptions": ("kubeVersion", "apiVersions"),
     "Retry": ("refresh",),
 }
-_HOOKS = (*hooks.PHASES, "PreDelete", "Skip")
+_HOOKS = (*hooks.PHASES, "Skip")
 _SPEC = inspect.type_info(Application)
 
 
