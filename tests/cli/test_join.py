@@ -65,3 +65,12 @@ def test_a_newcomer_must_be_on_the_lan_and_outside_its_block(join_from):
     assert "a network that this host has an address in" in join_from("192.168.2.11")
     assert PASSED in join_from("192.168.1.11")
     assert PASSED in join_from("10.9.0.11", "192.168.1.11")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_token_is_read_from_a_file_however_it_was_saved(marram, home, tmp_path, encoding):
+    file = tmp_path / "token"
+    file.write_text(Token("192.168.1.10", 7440, b"", "secret").text() + "\r\n", encoding)
+    home.state.mkdir()
+    home.store_key.touch()  # It stops the command just after the token is read.
+    assert "already holds an installation" in marram("host", "join", f"@{file}").err

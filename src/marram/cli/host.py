@@ -14,6 +14,7 @@ from marram.cli.setup import ensure_nbd
 from marram.cli.terminal import Item, Progress, confirm, print_listing, working
 from marram.daemon.errors import UserError
 from marram.daemon.home import Home
+from marram.daemon.saved_text import saved_text
 from marram.daemon.settings import load_settings
 
 READY_SECONDS = 60
@@ -64,7 +65,7 @@ def join(
     from marram.daemon.joining.messages import parse_token
 
     if token.startswith("@"):
-        token = Path(token[1:]).read_text(encoding="utf-8-sig", errors="replace")
+        token = saved_text(Path(token[1:]))
     invitation, settings = parse_token(token), load_settings()
     home = settings.home
     if home.store_key.exists():
