@@ -54,6 +54,11 @@ def test_a_log_hears_only_of_work_that_is_long(monkeypatch):
     assert lines == ["  Long ..."]
 
 
+def test_a_note_cannot_steer_the_terminal(capsys):
+    Progress().note("Kept a\x1b[2J\nb")
+    assert capsys.readouterr().err.splitlines() == [r"    Kept a\x1b[2J", "    b"]
+
+
 def test_a_listing_keeps_other_peoples_text_in_its_cell(capsys):
     items = [{"name": "a\x1b[2J\nb", "size": 3, "note": None}]
     print_listing(items, "name twice note", json=False, cells=lambda it: {"twice": it["size"] * 2})

@@ -50,7 +50,9 @@ class Progress:
             self._print(f"  {description} ...")
 
     def note(self, text: str) -> None:
-        self._print(f"    {text}", style="yellow")
+        """It may hold other people's text, such as a tag or a node's complaint."""
+        for line in text.split("\n"):
+            self._print(f"    {printable(line)}", style="yellow")
 
     def _end_step(self, outcome: str) -> None:
         if self._current is not None:
