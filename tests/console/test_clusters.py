@@ -14,7 +14,7 @@ from marram.web.console import paging
 from marram.web.console.pages import cluster_objects
 from marram.web.console.timeline import timeline_of
 from tests.support.console import MARKUP, pages_of
-from tests.support.iam import allow, new_role, new_user, trust
+from tests.support.iam import allow, deny, new_role, new_user, trust
 from tests.support.installation import until
 from tests.web.observing.conftest import audited as audited
 
@@ -181,3 +181,21 @@ def test_a_timeline_of_any_length_fits_its_chart(seconds):
     (bar,) = timeline.bars
     assert 0 == bar.start <= bar.end <= 100
     assert 1 <= len(timeline.ticks) <= 8
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"IpAddress": {"aws:SourceIp": "127.0.0.0/8"}},
+        {"StringEquals": {"aws:UserAgent": "marram-console"}},
+    ],
+)
+def test_a_policys_conditions_hold_for_every_way_that_a_page_asks(site, console, condition):
+    site.active_cluster()
+    only = console.visitor(new_user(site.iam, allow(Condition=condition)))
+    assert "Creation" in only.read("clusters/demo")
+    assert "No node has joined it" in only.read("clusters/demo/nodes")
+    actions = ["marram:*", "eks:AccessKubernetesApi"]
+    barred = console.visitor(new_user(site.iam, allow(), deny(actions, Condition=condition)))
+    assert "eks:AccessKubernetesApi" in barred.read("clusters/demo/nodes")
+    assert barred.post("clusters/demo/stop").status_code == 403

@@ -24,6 +24,7 @@ from marram.cloud.installation import installation_of
 from marram.cloud.transaction import Transaction
 from marram.images.cache import Cache
 from marram.reconcile.queue import WorkQueue
+from marram.web.conditions import global_context
 from marram.web.faults import as_aws_error
 from marram.web.http import Request, Response
 from marram.web.json_bodies import MALFORMED, json_response
@@ -99,7 +100,7 @@ class Admin:
         if call.name not in FROM_THE_VIEW:
             await self._context.database.sync()
         call.caller, _ = authenticate(self._context.database.read(), call.request)
-        authorize_action(self._context.database.read(), call.caller, call.name)
+        authorize_action(self._context.database.read(), call.caller, call.name, call.request)
         asked = _decode(call.request.body, kind)
         call.parameters = msgspec.to_builtins(asked, builtin_types=[bytes])
         answer = await handler(replace(self._context, caller=call.caller), asked)
@@ -108,17 +109,18 @@ class Admin:
     async def _scrape(self, observer: Observer, call: ApiCall) -> Response:
         database = self._context.database
         call.caller = authenticate_by_key(database.read(), *_basic_credentials(call.request))
-        authorize_action(database.read(), call.caller, call.name)
+        authorize_action(database.read(), call.caller, call.name, call.request)
         from marram.web.observing.metrics import CONTENT_TYPE, exposition
 
         text = await exposition(database, self._context.queues, observer)
         return Response(200, text, CONTENT_TYPE)
 
 
-def authorize_action(tx: Transaction, caller: Caller, name: str) -> None:
-    if caller.account != installation_of(tx).account:
+def authorize_action(tx: Transaction, caller: Caller, name: str, request: Request) -> None:
+    installation = installation_of(tx)
+    if caller.account != installation.account:
         raise AwsError("AccessDenied", f"Only the operator's account may call {name}.", 403)
-    authorize(tx, caller, f"marram:{name}", "*", {})
+    authorize(tx, caller, f"marram:{name}", "*", global_context(request, installation.region))
 
 
 def _basic_credentials(request: Request) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import pkgutil
 import uuid
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -22,7 +23,7 @@ from marram.cloud.iam.console_passes import find_pass
 from marram.cloud.installation import installation_of
 from marram.store.interface import StoreError
 from marram.web.admin.actions import AdminContext
-from marram.web.console.calling import Api
+from marram.web.console.calling import USER_AGENT, Api
 from marram.web.console.cookies import csrf_token, posted_form, token_of
 from marram.web.console.jobs import Jobs
 from marram.web.console.refusals import Refusal, attempt
@@ -86,7 +87,8 @@ class _Site:
             return RedirectResponse(f"/sign-in?{urlencode({'next': _address(request)})}", 303)
         _, key = session
         caller, keys = caller_of(tx, key), Credentials(key.id, key.secret_access_key)
-        api = Api(self._api, asyncio.get_running_loop(), keys, region, request.state.original)
+        origin = replace(request.state.original, headers={"user-agent": USER_AGENT})
+        api = Api(self._api, asyncio.get_running_loop(), keys, region, origin)
         form = await posted_form(request) if request.method == "POST" else {}
         visit = Visit(caller, api, request.query_params, form, self._jobs, self._context)
         try:

@@ -49,7 +49,7 @@ class Api:
     credentials: Credentials
     region: str
     origin: Request
-    """The browser's request, whose address is `aws:SourceIp`."""
+    """The browser's request, whose address is `aws:SourceIp`, with the console's user agent."""
 
     def call(self, service: str, operation: str, members: Mapping[str, Any]) -> Shape:
         """Every page of the answer, unless `members` gives a page's size."""

@@ -45,7 +45,7 @@ class Visit:
 
     async def _may(self, action: str) -> bool:
         with suppress(AwsError):
-            authorize_action(self._context.database.read(), self.caller, action)
+            authorize_action(self._context.database.read(), self.caller, action, self.api.origin)
             return True
         return False
 
