@@ -222,3 +222,9 @@ def test_a_full_disk_fails_no_call_and_the_log_says_what_it_lost(cloud, audited,
     held, notice = audited("changes")
     assert held["requestParameters"] == {"userName": "held"}
     assert (notice["eventName"], notice["serviceEventDetails"]) == ("EntriesLost", {"count": 1})
+
+
+def test_marrams_own_reads_are_not_audited(cloud, audited):
+    for action in ("GetStatus", "ListHosts", "LocateClusters"):
+        cloud.admin(action)
+    assert audited("attempts") == []

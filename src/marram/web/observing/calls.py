@@ -14,7 +14,7 @@ from marram.wire.model import OperationModel
 
 UNKNOWN = "unknown"
 READING = re.compile(
-    r"Describe|Get|List|Filter|BatchGet|BatchCheck|Encrypt|Decrypt|GenerateData|Access"
+    r"Describe|Get|List|Locate|Filter|BatchGet|BatchCheck|Encrypt|Decrypt|GenerateData|Access"
 )
 DENIALS = {
     "AccessDenied",
