@@ -202,3 +202,10 @@ def test_a_kubeconfig_has_the_endpoint_and_no_secret(site, operator):
     }
     assert list(config["users"][0]["user"]) == ["exec"]
     assert site.cloud.credentials.access_key_id not in answer.text
+
+
+def test_a_name_that_is_taken_in_another_region_is_refused(site, operator):
+    site.active_cluster()
+    answer = operator.post(f"/eu-west-1/{NEW}", **FORM)
+    assert "There is a cluster demo in us-east-1." in words(answer)
+    assert made(site) == []

@@ -14,6 +14,7 @@ from marram.assembly.plan import (
     MOST_NODES,
     check_name,
     plain_blueprint,
+    refuse_namesake,
 )
 from marram.images.errors import NotCached
 from marram.kube.kubeconfig import config_of
@@ -52,6 +53,8 @@ def create(visit: Visit) -> str:
         check_name(name)
         if eks.find_cluster(aws, name):
             raise Refusal("ResourceInUseException", f"There is already a cluster {name}.", 409)
+        if visit.may("LocateClusters"):
+            refuse_namesake(name, visit.region, visit.admin("LocateClusters"))
         blueprint = plain_blueprint(
             aws, name, given.get("version"), nodes, given.get("type"), addons
         )
