@@ -4,10 +4,12 @@ import pytest
 
 from marram.cloud.iam.console_passes import MAX_PER_KEY, ConsolePass
 from marram.cloud.record import now
+from marram.store.interface import StoreFull
 from marram.web.console.cookies import COOKIE
 from marram.web.console.signing_in import FAILURES_AT_ONCE
 from tests.support.console import words
 from tests.support.iam import allow, new_user
+from tests.web.observing.conftest import audited as audited
 
 
 @pytest.fixture
@@ -122,3 +124,34 @@ def test_every_answer_has_the_policy(operator, path):
     policy = operator.get(path).headers["content-security-policy"]
     assert policy.startswith("default-src 'none'")
     assert "unsafe" not in policy
+
+
+def outcomes(entries):
+    own = (each for each in entries if each["eventSource"] == "signin.amazonaws.com")
+    return [(each["eventName"], each.get("errorCode")) for each in own]
+
+
+def test_signing_in_and_out_are_audited_and_no_secret_is(console, cloud, operator, audited):
+    console.stranger().sign_in(cloud.credentials.access_key_id, "a wrong secret")
+    operator.post("/sign-out")
+    own, strangers = audited("changes"), audited("attempts", "unauthenticated")
+    assert outcomes(own) == [("ConsoleLogin", None), ("ConsoleLogout", None)]
+    assert outcomes(strangers) == [("ConsoleLogin", "InvalidClientTokenId")]
+    for secret in ("a wrong secret", cloud.credentials.secret_access_key):
+        assert secret not in repr(own + strangers)
+
+
+def test_what_the_store_refuses_is_not_audited_as_done(
+    console, cloud, operator, audited, monkeypatch
+):
+    async def refuse(*_):
+        raise StoreFull("The disk is full.")
+
+    own = cloud.credentials
+    monkeypatch.setattr(cloud.store, "transact", refuse)
+    assert console.stranger().sign_in(own.access_key_id, own.secret_access_key).status_code == 503
+    assert operator.post("/sign-out").status_code == 503
+    assert outcomes(audited("attempts")) == [
+        ("ConsoleLogin", "ServiceUnavailable"),
+        ("ConsoleLogout", "ServiceUnavailable"),
+    ]

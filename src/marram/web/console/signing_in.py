@@ -11,10 +11,12 @@ from marram.cloud.iam.callers import Caller
 from marram.cloud.iam.console_passes import find_pass, issue_pass, new_token
 from marram.cloud.iam.records import AccessKey
 from marram.cloud.transaction import Transaction
+from marram.store.interface import StoreError
 from marram.web.admin.actions import AdminContext
 from marram.web.console.cookies import csrf_token, posted_form, token_of, with_token
 from marram.web.console.refusals import Refusal
 from marram.web.console.rendering import render
+from marram.web.faults import as_aws_error
 from marram.web.observing.calls import ApiCall
 from marram.web.observing.observer import observed
 from marram.web.throttling import THROTTLED, Bucket
@@ -57,7 +59,11 @@ class SigningIn:
                 tx.delete(found[0])
 
         with observed(self._context.observer, seen):
-            await self._context.database.transact(end)
+            try:
+                await self._context.database.transact(end)
+            except StoreError as fault:
+                seen.fail(error := as_aws_error(fault, seen.id))
+                raise Refusal(error.code, error.message, error.status or 400) from None
         return with_token(RedirectResponse("/sign-in", 303), new_token())
 
     async def _sign_in(
@@ -76,8 +82,8 @@ class SigningIn:
             try:
                 allowance = self._admit(seen.request.client)
                 token = await self._context.database.transact(begin)
-            except AwsError as error:
-                seen.fail(error)
+            except (AwsError, StoreError) as fault:
+                seen.fail(error := as_aws_error(fault, seen.id))
                 refusal = Refusal("", error.message, error.status or 403)
                 return _form(request, "sign_in.html", refusal, key_id)
         allowance.taken -= 1
