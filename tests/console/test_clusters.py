@@ -199,3 +199,12 @@ def test_a_policys_conditions_hold_for_every_way_that_a_page_asks(site, console,
     barred = console.visitor(new_user(site.iam, allow(), deny(actions, Condition=condition)))
     assert "eks:AccessKubernetesApi" in barred.read("clusters/demo/nodes")
     assert barred.post("clusters/demo/stop").status_code == 403
+
+
+def test_a_page_that_is_refused_has_the_styles_of_the_one_that_it_may_become(site, operator):
+    def styles():
+        return re.findall(r'rel="stylesheet" href="(\S+)"', operator.get("clusters/demo").text)
+
+    while_absent = styles()
+    site.active_cluster()
+    assert while_absent == styles() != []
