@@ -46,10 +46,10 @@ class Proposal:
     writes: Mapping[str, bytes | None]
     answer: asyncio.Future[int]
 
-    def tell(self, result: Commit | StoreError) -> None:
+    def tell(self, result: Commit | Exception) -> None:
         if self.answer.cancelled():
             return
-        if isinstance(result, StoreError):
+        if isinstance(result, Exception):
             self.answer.set_exception(result)
         else:
             self.answer.set_result(result.revision)
@@ -167,10 +167,10 @@ class SqliteStore:
     async def _commit_proposals(self) -> None:
         while self._proposals:
             batch, self._proposals = self._proposals, []
-            results: Sequence[Commit | StoreError]
+            results: Sequence[Commit | Exception]
             try:
                 results = await self._run(lambda: self._write(batch))  # noqa: B023
-            except StoreError as error:
+            except Exception as error:  # Whatever it is, or these writers would wait for ever.
                 results = [error] * len(batch)
             for result in results:
                 if isinstance(result, Commit):
