@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from marram.cloud.record import now
+from marram.cloud.record import iso_time, now
 from marram.web.http import Request
 
 
@@ -22,4 +22,4 @@ def global_context(request: Request, region: str) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=1)
 def _written(epoch: int) -> str:
-    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return iso_time(datetime.fromtimestamp(epoch, UTC))

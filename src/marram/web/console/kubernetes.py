@@ -3,10 +3,6 @@
 As in AWS's console, IAM must also allow `eks:AccessKubernetesApi`, and the endpoint may be private.
 """
 
-from collections.abc import Generator
-
-import httpx
-
 from marram.api.eks.lookup import cluster_named
 from marram.api.eks.permissions import on_cluster
 from marram.api.operation import Call
@@ -16,6 +12,7 @@ from marram.cloud.eks.stopping import ClusterStop
 from marram.cloud.iam.authorization import authorize
 from marram.cloud.iam.callers import Caller
 from marram.kube.client import KubeClient
+from marram.kube.contexts import BearerToken
 from marram.kube.objects import KubeError, Object
 from marram.pki.tls import client_context
 from marram.web.admin.actions import AdminContext
@@ -35,7 +32,7 @@ async def read_cluster(
 ) -> Object:
     address, authority = _api_server(context, api, caller, name)
     token = make_token(api.credentials, name, api.region)
-    client = KubeClient(f"https://{address}", client_context(authority), _Bearer(token))
+    client = KubeClient(f"https://{address}", client_context(authority), BearerToken(lambda: token))
     try:
         return await client.get(path)
     except KubeError as error:
@@ -45,15 +42,6 @@ async def read_cluster(
         raise Refusal("", str(error), error.status or 503) from None
     finally:
         await client.close()
-
-
-class _Bearer(httpx.Auth):
-    def __init__(self, token: str) -> None:
-        self._token = token
-
-    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        request.headers["authorization"] = f"Bearer {self._token}"
-        yield request
 
 
 def _api_server(context: AdminContext, api: Api, caller: Caller, name: str) -> tuple[str, str]:
