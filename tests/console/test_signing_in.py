@@ -4,11 +4,14 @@ import pytest
 
 from marram.cloud.iam.console_passes import MAX_PER_KEY, ConsolePass
 from marram.cloud.record import now
+from marram.daemon.errors import UserError
 from marram.store.interface import StoreFull
 from marram.web.console.cookies import COOKIE
+from marram.web.console.routes import FORMS
 from marram.web.console.signing_in import FAILURES_AT_ONCE
+from marram.wire.sigv4 import Credentials
 from tests.support.console import words
-from tests.support.iam import allow, new_user
+from tests.support.iam import allow, new_role, new_user, policy, trust
 from tests.web.observing.conftest import audited as audited
 
 
@@ -155,3 +158,31 @@ def test_what_the_store_refuses_is_not_audited_as_done(
         ("ConsoleLogin", "ServiceUnavailable"),
         ("ConsoleLogout", "ServiceUnavailable"),
     ]
+
+
+def test_no_form_is_taken_without_its_token(console, operator):
+    link = console.link()
+    forms = [f"/us-east-1{path.format(name='demo')}" for path in FORMS]
+    assert len(forms) > 1
+    for path in (*forms, "/sign-in", link):
+        assert "This form is out of date" in words(operator.http.post(path)), path
+
+
+def test_a_link_has_two_minutes_and_a_session_eight_hours(console, cloud, operator):
+    console.link()
+    passes = cloud.read(lambda tx: tx.all(ConsolePass))
+    minutes = {p.purpose: round((p.expires - p.created) / timedelta(minutes=1)) for p in passes}
+    assert minutes == {"link": 2, "session": 8 * 60}
+
+
+def test_a_link_needs_its_permission_and_a_role_cannot_sign_in(console, cloud, iam):
+    user = new_user(iam, allow("eks:*"))
+    with pytest.raises(UserError, match="marram:CreateConsoleLink"):
+        console.link(Credentials(user["AccessKeyId"], user["SecretAccessKey"]))
+    role = new_role(iam, "all", trust(cloud.account))
+    iam.put_role_policy(RoleName="all", PolicyName="own", PolicyDocument=policy(allow()))
+    given = cloud.client("sts").assume_role(RoleArn=role["Arn"], RoleSessionName="me")
+    keys = [given["Credentials"][k] for k in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
+    with pytest.raises(UserError, match="not for roles"):
+        console.link(Credentials(*keys))
+    assert console.stranger().sign_in(*keys[:2]).status_code == 403
