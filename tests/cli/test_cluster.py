@@ -10,6 +10,9 @@ import pytest
 import yaml
 from botocore.client import BaseClient
 
+from marram.cli.aws import connected
+from marram.cli.parts import plan as parts_plan
+from marram.daemon.errors import UserError
 from tests.support.installation import until
 
 pytestmark = pytest.mark.usefixtures("reused_clients")
@@ -218,3 +221,9 @@ def test_addons_get_roles_that_only_their_own_service_accounts_may_assume(
     succeed(marram("cluster", "delete", "demo", "--yes"))
     assert inventory() == NOTHING
     assert iam.list_open_id_connect_providers()["OpenIDConnectProviderList"] == []
+
+
+def test_the_released_parts_still_raise_a_user_error(marram, cloud, host, home):
+    succeed(marram("cluster", "create", "demo", "--nodes=0"))
+    with connected(home) as aws, pytest.raises(UserError, match="runs Kubernetes"):
+        parts_plan.plan_cluster(aws, "demo", "1.32", None, None)

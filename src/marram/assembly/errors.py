@@ -1,5 +1,7 @@
 """Why a cluster cannot be made or removed."""
 
+from marram.errors import UserError
 
-class AssemblyError(Exception):
-    """Its message names the cause, and says what to do."""
+
+class AssemblyError(UserError):
+    """The console shows one as a refusal."""

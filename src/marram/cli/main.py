@@ -2,7 +2,6 @@
 
 import sys
 
-from marram.assembly.errors import AssemblyError
 from marram.cli.commands import COMMANDS, overview
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
@@ -13,7 +12,7 @@ _MISUSED, _INTERRUPTED = 2, 130
 def main() -> None:
     try:
         _run(sys.argv[1:])
-    except (UserError, AssemblyError, ImageError) as error:
+    except (UserError, ImageError) as error:
         sys.exit(f"marram: {error}")
     except PermissionError as error:
         sys.exit(f"marram: {error}. Run this command with sudo.")

@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-from marram.assembly.errors import AssemblyError
 from marram.cli.platform_options import Options, escape_unwritable, load_platform
 from marram.daemon.errors import UserError
 from marram.images.errors import ImageError
@@ -56,7 +55,7 @@ def install(
             raise UserError("Give either --cluster NAME, or --kubeconfig FILE and --context NAME.")
         request = Request(cluster or context or "", kubeconfig, from_remote, timeout, json)
         is_up = run_install(load_platform(path, options), request)
-    except (UserError, AssemblyError, ImageError, ContextError, KubeError, OSError) as error:
+    except (UserError, ImageError, ContextError, KubeError, OSError) as error:
         print(f"marram: {error}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)
     if not is_up:
