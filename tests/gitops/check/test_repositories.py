@@ -9,6 +9,7 @@ import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 
@@ -131,6 +132,16 @@ def test_a_chart_is_pulled_once_from_a_private_repository(bench, host, tmp_path)
     assert rendered_name(bench, **source, targetRevision="1.0.0") == ("chart", "1.0.0")
     with pytest.raises(Unavailable, match="cannot be fetched"):
         rendered_name(bench, **source, targetRevision="2.0.0")
+
+
+def test_a_repositorys_password_is_in_no_programs_arguments(bench, host, tmp_path):
+    serve_index(tmp_path / "charts")
+    source = {"repoURL": f"https://{host}/charts", "chart": "chart", "path": ""}
+    log_in(bench, "repository", source["repoURL"])
+    with mock.patch("subprocess.Popen", wraps=subprocess.Popen) as started:
+        assert rendered_name(bench, **source, targetRevision="1.*") == ("chart", "1.0.0")
+    commands = str([call.args for call in started.call_args_list])
+    assert "pull" in commands and LOGIN["password"] not in commands
 
 
 def test_a_dependency_is_fetched_from_its_repository(bench, host, tmp_path, monkeypatch):
