@@ -88,12 +88,16 @@ def test_a_suite_has_a_cluster_until_it_ends(run_pytest, service, cloud, home):
     assert not home.kubeconfig.exists()
 
 
-def test_a_named_cluster_is_made_and_kept_and_then_taken_as_it_is(run_pytest, service, cloud):
+def test_a_named_cluster_is_made_and_kept_and_then_taken_as_it_is(
+    run_pytest, service, cloud, marram
+):
     assert "1 passed in" in run_pytest(NAMING, "--marram-cluster=kept")
     assert cloud.client("eks").list_clusters()["clusters"] == ["kept"]
     assert "1 passed in" in run_pytest(NAMING, "--marram-cluster=kept", "-omarram_create=--nodes=3")
     group = cloud.client("eks").describe_nodegroup(clusterName="kept", nodegroupName="default")
     assert group["nodegroup"]["scalingConfig"]["desiredSize"] == 2
+    assert marram("cluster", "stop", "kept").code == 0
+    assert "The cluster is stopped" in run_pytest(NAMING, "--marram-cluster=kept")
 
 
 def test_a_wrong_option_is_named(run_pytest, service):

@@ -82,6 +82,9 @@ def _adopt(home: Home, name: str, program: Path) -> bool:
         return False
     if found["status"] not in ("ACTIVE", "UPDATING"):
         raise UserError(f"The cluster {name} is {found['status']}. See `marram status`.")
+    for issue in found["health"]["issues"]:
+        if issue["code"] == "ClusterUnreachable":  # EKS has no status for one that is stopped.
+            raise UserError(f"The cluster {name} cannot be used. {issue['message']}")
     add_context_for(home, found, program)
     return True
 
