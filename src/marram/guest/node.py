@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -63,14 +64,17 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
     persistently("import the built-in images", _import_images)
     api_is_ready = partial(answers_ok, "/readyz", 443, answer["server"].removeprefix("https://"))
     # Chores fill a wait for the API server, and otherwise must not hold the kubelet up.
-    if is_early := not api_is_ready(SHORT_LOOK_SECONDS):
-        _keep_images()
+    are_kept = False
+    if not api_is_ready(SHORT_LOOK_SECONDS):
+        with suppress(OSError):
+            _keep_images()
+            are_kept = True
         # A kubelet that starts before it would back off, for longer each time.
         wait_until(api_is_ready, 0.1, at_most=API_SERVER_SECONDS)
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
-    if not is_early:
-        _keep_images()
+    if not are_kept:
+        persistently("sync and pin the built-in images", _keep_images)
     return Duties(
         cluster=cluster,
         signing_request=signing_request,
@@ -121,17 +125,9 @@ def _import_images() -> None:
 
 
 def _keep_images() -> None:
-    persistently("sync the built-in images", _sync_images)
-    persistently("pin the built-in images", _pin_images)
-
-
-def _sync_images() -> None:
-    _run("sync", "--file-system", str(UNSYNCED))
-    UNSYNCED.unlink()
-
-
-def _pin_images() -> None:
-    """A kubelet that is short of disk deletes unused images, and no registry has these."""
+    _run("sync", "--file-system", str(UNSYNCED.parent))
+    UNSYNCED.unlink(missing_ok=True)
+    # A kubelet that is short of disk deletes unused images, and no registry has these.
     for name in _run(*kubelet.IMAGES, "list", "--quiet").split():
         if name.startswith(kubelet.BUILT_IN_PREFIX):
             _run(*kubelet.IMAGES, "label", name, kubelet.PINNED)

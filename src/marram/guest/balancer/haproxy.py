@@ -67,7 +67,7 @@ class HAProxy:
 
     def _write(self, orders: Orders, wanted: Mapping[str, bool]) -> None:
         for name in self._files - orders["files"].keys():
-            Path(FOLDER, name).unlink()
+            Path(FOLDER, name).unlink(missing_ok=True)  # Its write may have failed.
         self._files = set(orders["files"])
         for name, text in orders["files"].items():
             Path(FOLDER, name).write_bytes(text.encode())
