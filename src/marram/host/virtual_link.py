@@ -6,6 +6,7 @@ The router still sees one link, and checks what comes from it as it does for a c
 from dataclasses import dataclass
 from pathlib import Path
 
+from marram.cloud.host_links import ETHERNET_MTU
 from marram.linux import network
 from marram.linux.namespaces import Namespace
 from marram.linux.oci import SANDBOX_UID
@@ -14,7 +15,6 @@ TAP = "tap0"
 TUN = Path("/dev/net/tun")
 # The bridge would keep frames for an address that one of its ports has.
 UNUSED_MAC = "fe:ff:ff:ff:ff:fe"
-FULL_MTU = 1500
 """The bridge carries that much whatever the guest is told, as the router's end does."""
 
 
@@ -35,7 +35,7 @@ def hand_over(namespace: Namespace, mac: str) -> Link:
             "address flush dev eth0",
             f"tuntap add {TAP} mode tap user {SANDBOX_UID} vnet_hdr",
             "link add guest up type bridge mcast_snooping 0",
-            f"link set eth0 address {UNUSED_MAC} mtu {FULL_MTU} master guest",
+            f"link set eth0 address {UNUSED_MAC} mtu {ETHERNET_MTU} master guest",
             f"link set {TAP} master guest up",
             # With two ports there is nothing to learn, and a guest could fill the table.
             *(f"link set {port} type bridge_slave learning off" for port in ("eth0", TAP)),
