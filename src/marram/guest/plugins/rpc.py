@@ -23,7 +23,7 @@ class Method:
     reply: str = "Empty"
     cardinality = Cardinality.UNARY_UNARY
 
-    async def handle(self, reply: Any, stream: Stream[Any, Any]) -> None:
+    async def serve(self, reply: Any, stream: Stream[Any, Any]) -> None:
         fields = await self.answer(await stream.recv_message())
         await stream.send_message(reply(**fields or {}))
 
@@ -37,7 +37,7 @@ class Feed:
     reply: str = "Empty"
     cardinality = Cardinality.UNARY_STREAM
 
-    async def handle(self, reply: Any, stream: Stream[Any, Any]) -> None:
+    async def serve(self, reply: Any, stream: Stream[Any, Any]) -> None:
         async for fields in self.answers(await stream.recv_message()):
             await stream.send_message(reply(**fields or {}))
 
@@ -59,7 +59,7 @@ class _Service:
 
     def _handler(self, method: Method | Feed) -> Handler:
         request, reply = self.messages[method.request], self.messages[method.reply]
-        return Handler(partial(method.handle, reply), method.cardinality, request, reply)
+        return Handler(partial(method.serve, reply), method.cardinality, request, reply)
 
 
 @asynccontextmanager
