@@ -5,6 +5,7 @@ import os
 import socket
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 import yaml
@@ -13,7 +14,9 @@ from botocore.client import BaseClient
 from marram.cli.aws import connected
 from marram.cli.parts import plan as parts_plan
 from marram.daemon.errors import UserError
+from marram.kube.objects import KubeError
 from tests.support.installation import until
+from tests.support.stand_ins import FakeKube
 
 pytestmark = pytest.mark.usefixtures("reused_clients")
 
@@ -141,10 +144,11 @@ def test_another_size_scales_the_cluster(marram, cloud, host):
 
 def test_nodes_are_launched_before_the_control_plane_serves(marram, cloud, host, monkeypatch):
     monkeypatch.setattr("marram.assembly.waiting._PATIENCE_SECONDS", 0)
-    host.member_problem = "It is slow."
+    monkeypatch.setattr(FakeKube, "check_ready", AsyncMock(side_effect=KubeError("It is slow.")))
     assert "Cluster demo is CREATING." in marram("cluster", "create", "demo").err
     ec2 = cloud.client("ec2")
     until(lambda: sum(len(r["Instances"]) for r in ec2.describe_instances()["Reservations"]) == 2)
+    assert cloud.client("eks").describe_cluster(name="demo")["cluster"]["status"] == "CREATING"
 
 
 def test_a_failure_shows_its_health_issues(marram, host, inventory, monkeypatch):
