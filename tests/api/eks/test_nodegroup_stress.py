@@ -249,6 +249,6 @@ def test_nodes_that_stay_not_ready_go_one_at_a_time_and_only_for_a_ready_success
     assert [each.patience for each in ailments(site)] == [node_health.ABSENCE_PATIENCE]
     driver.joins = True
     site.register(successor)
-    site.until(lambda: not any(each in silent for each in site.instances()))
+    site.until(lambda: {each.id for each in silent}.isdisjoint(i.id for i in site.instances()))
     settles_at(site, 3)
     assert len(ever_launched(site)) == 6
