@@ -67,7 +67,7 @@ def test_help_names_every_command_and_imports_no_library(marram):
     }
     assert imported == {
         *("marram", "marram.cli", "marram.cli.main", "marram.cli.commands"),
-        *("marram.assembly", "marram.assembly.errors", "marram.daemon", "marram.daemon.errors"),
+        *("marram.errors", "marram.daemon", "marram.daemon.errors"),
         *("marram.images", "marram.images.errors", "marram.images.releases"),
     }
     assert marram().out == marram("-h").out == done.stdout
