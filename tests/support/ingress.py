@@ -37,8 +37,8 @@ def install_controller(cluster):
         Action="sts:AssumeRoleWithWebIdentity",
         Condition={"StringEquals": {f"{host}:sub": f"system:serviceaccount:kube-system:{ADDON}"}},
     )
-    role = new_role(iam, ADDON, federated)
-    iam.put_role_policy(RoleName=ADDON, PolicyName=ADDON, PolicyDocument=POLICY)
+    role = new_role(iam, f"balancers-{cluster.name}", federated)
+    iam.put_role_policy(RoleName=role["RoleName"], PolicyName=ADDON, PolicyDocument=POLICY)
     ec2.create_tags(Resources=cluster.network.subnets, Tags=[PUBLIC_TAG])
     addons.add(ADDON, serviceAccountRoleArn=role["Arn"])
     return role
