@@ -63,7 +63,12 @@ class Runc:
     def find(self, name: str) -> Running | None:
         if not self._is_noted(name):
             return None
-        state = json.loads(run(*self.command("state", name)))
+        try:
+            state = json.loads(run(*self.command("state", name)))
+        except CommandFailed:
+            if self._is_noted(name):
+                raise
+            return None  # Another caller has just deleted it.
         if state["status"] not in ("running", "paused"):
             return None
         return Running(state["pid"], state["annotations"][GENERATION], state["status"] == "paused")
