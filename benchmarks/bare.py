@@ -21,7 +21,7 @@ from marram.controllers.manifests import coredns, kube_proxy
 from marram.controllers.manifests.parts import Target
 from marram.guest import kubelet, pod_network, registries
 from marram.guest.kernel import KUBELET_SYSCTLS
-from marram.guest.readiness import listens
+from marram.guest.readiness import answers, listens
 from marram.host.api_server_options import WITHOUT_IAM
 from marram.host.control_plane import ControlPlane
 from marram.kube.objects import path_of
@@ -57,12 +57,16 @@ until [ -S {socket} ]; do sleep 0.01; done
 {pause}
 exec {kubelet}
 """
-SIGNAL = "/var/lib/kubelet/api-server-is-ready"
+SIGNAL = "/var/lib/kubelet/start-the-kubelet"
 """A named pipe, on which a node that starts together with the control plane waits."""
 
 
-def bare_launch(folder: Path, cache, minor, together=False):
-    """Seconds until the control plane is ready, the nodes are Ready, and the pod has its answer."""
+def bare_launch(folder: Path, cache, minor, together=False, eager=False):
+    """Seconds until the control plane is ready, the nodes are Ready, and the pod has its answer.
+
+    Nodes that start together with it hold their kubelets until the API server is ready. Eager ones
+    wait only for its first answer, as Marram's do.
+    """
     layers = cache.layers(minor)
     folder.mkdir()
     with ExitStack() as undo:
@@ -82,8 +86,16 @@ def bare_launch(folder: Path, cache, minor, together=False):
         def start_node(name):
             return _start_node(folder / name, undo, runc, router, layers, authority, together)
 
+        def start_early_node(name):
+            signal = start_node(name)
+            if eager:
+                with router.entered():
+                    poll(lambda: answers(443, API))
+                signal.write(b"\n")
+            return signal
+
         with ThreadPoolExecutor() as pool:
-            early = pool.map(start_node, NODES if together else ())
+            early = pool.map(start_early_node, NODES if together else ())
             _start_control_plane(undo, folder, router, layers, authority, api)
             for signal in early:
                 signal.write(b"\n")

@@ -19,11 +19,11 @@ STAGES = ("control plane ready", "two nodes Ready", "a pod resolves a Service")
 
 def launch_figures(marram, folder):
     starts = [time_up(marram) for _ in range(RUNS)]
-    bare, ours, bare_together, (whole, by_command) = time_launches(marram, folder)
+    bare, ours, *bare_together, (whole, by_command) = time_launches(marram, folder)
     memory, cpu = measure_idling(marram)
     for stage, theirs, mine, target in zip(STAGES, bare, ours, (None, None, TARGET), strict=True):
         yield Figure(f"seconds until {stage}", mine, theirs, at_most=target)
-    fastest = min(bare[-1], bare_together[-1])
+    fastest = min(stages[-1] for stages in (bare, *bare_together))
     yield Figure("the same by marram cluster create", by_command, fastest, at_most=TARGET)
     yield Figure("the same from the command's start", whole)
     yield Figure("marram up, seconds", median(starts), at_most=2)
@@ -45,6 +45,7 @@ def time_launches(marram, folder):
         "bare": bare,
         "Marram": partial(marram_launch, marram, "timed", DEFAULT_MINOR),
         "bare, together": partial(bare, together=True),
+        "bare, together and eager": partial(bare, together=True, eager=True),
         "cluster create": partial(command_launch, marram, "timed", DEFAULT_MINOR),
     }
     eks, runs = marram.client("eks"), {way: [] for way in ways}

@@ -14,7 +14,7 @@ from marram.guest.console import complain, say
 from marram.guest.joining import JoinAnswer, join, keep_certified, new_signing_request
 from marram.guest.kernel import inotify_is_exhausted
 from marram.guest.metadata import Metadata, persistently
-from marram.guest.readiness import answers_ok
+from marram.guest.readiness import answers
 from marram.guest.resident import Duties
 from marram.guest.site_settings import SiteSettings
 from marram.guest.supervisor import Supervisor, wait_until
@@ -62,15 +62,16 @@ def become_node(supervisor: Supervisor, cluster: str, data: UserData, site: Site
 
     wait_until(Path(kubelet.CONTAINERD_SOCKET).exists)
     persistently("import the built-in images", _import_images)
-    api_is_ready = partial(answers_ok, "/readyz", 443, answer["server"].removeprefix("https://"))
+    api_answers = partial(answers, 443, answer["server"].removeprefix("https://"))
     # Chores fill a wait for the API server, and otherwise must not hold the kubelet up.
     are_kept = False
-    if not api_is_ready(SHORT_LOOK_SECONDS):
+    if not api_answers(SHORT_LOOK_SECONDS):
         with suppress(OSError):
             _keep_images()
             are_kept = True
-        # A kubelet that starts before it would back off, for longer each time.
-        wait_until(api_is_ready, 0.1, at_most=API_SERVER_SECONDS)
+        # A kubelet that finds nobody backs off, for longer each time. It need not wait for
+        # readiness, which comes within the second that it idles before it asks for pods.
+        wait_until(api_answers, 0.1, at_most=API_SERVER_SECONDS)
     command = kubelet.kubelet_command(facts.name, facts.address, facts.labels)
     supervisor.start("kubelet", command + kubelet.with_taints_joined(data.kubelet_flags))
     if not are_kept:

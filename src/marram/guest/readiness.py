@@ -12,6 +12,15 @@ def listens(port: int, host: str = LOOPBACK) -> bool:
 
 
 def answers_ok(path: str, port: int, host: str = LOOPBACK, seconds: float = 5) -> bool:
+    return _status(path, port, host, seconds) == 200
+
+
+def answers(port: int, host: str = LOOPBACK, seconds: float = 5) -> bool:
+    """Even with a refusal."""
+    return _status("/livez", port, host, seconds) is not None
+
+
+def _status(path: str, port: int, host: str, seconds: float) -> int | None:
     # Slow to import, and an init should have started its first program by then.
     import ssl
     from http.client import HTTPException, HTTPSConnection
@@ -22,8 +31,8 @@ def answers_ok(path: str, port: int, host: str = LOOPBACK, seconds: float = 5) -
     connection = HTTPSConnection(host, port, timeout=seconds, context=context)
     try:
         connection.request("GET", path)
-        return connection.getresponse().status == 200
+        return connection.getresponse().status
     except (OSError, HTTPException):
-        return False
+        return None
     finally:
         connection.close()
