@@ -114,8 +114,9 @@ def pods_reach_each_other(cluster):
         cluster.in_pod(other, f"head -c {BULK_BYTES} /dev/urandom >/tmp/bulk")
         said = cluster.in_pod(pod, f"wget -qO- {url}; wget -qO- {url}/bulk | wc -c")
         assert said.split() == [name_of(other), str(BULK_BYTES)]
-    answers = cluster.in_pod(pods[0], "for n in $(seq 60); do wget -qO- web; done")
-    assert set(answers.split()) == set(map(name_of, pods))
+    # These pods may be Ready before CoreDNS is, and before kube-proxy has their addresses.
+    balanced = "for n in $(seq 60); do wget -qO- web; done"
+    until(lambda: set(cluster.in_pod(pods[0], balanced).split()) == set(map(name_of, pods)), 30)
 
 
 def test_the_cluster_is_spread_over_the_hosts_and_its_pods_reach_each_other(rack, cluster):
