@@ -32,7 +32,7 @@ def evaluate(lines):
 
 
 def test_it_points_every_client_at_marram(marram, installed, home, cache):
-    os.environ.update(REAL)
+    os.environ.update(REAL, CURL_CA_BUNDLE="real")
     assert evaluate(marram("env").out) == 0
     expected = {
         "AWS_ENDPOINT_URL": installed.endpoint,
@@ -45,6 +45,7 @@ def test_it_points_every_client_at_marram(marram, installed, home, cache):
         "AWS_SHARED_CREDENTIALS_FILE": str(home.credentials),
         "AWS_CA_BUNDLE": str(home.ca_bundle),
         "SSL_CERT_FILE": str(home.ca_bundle),
+        "CURL_CA_BUNDLE": str(home.ca_bundle),
         "KUBECONFIG": str(home.kubeconfig),
     }
     assert {name: os.environ.get(name) for name in expected} == expected
@@ -68,7 +69,7 @@ def test_unset_undoes_it_even_with_broken_settings(marram, installed, home):
     home.settings_file.write_text("[")
     assert evaluate(marram("env", "--unset").out) == 0
     assert os.environ["PATH"] == path
-    assert not [name for name in os.environ if name.startswith(("AWS_", "KUBE", "SSL_"))]
+    assert not [name for name in os.environ if name.startswith(("AWS_", "KUBE", "SSL_", "CURL_"))]
 
 
 def test_a_variables_name_is_never_run(marram, installed, tmp_path):

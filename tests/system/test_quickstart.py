@@ -30,6 +30,7 @@ def test_from_the_quickstart_to_a_clean_host(new_installation, marram, internet)
     files_before = contents(mine.user_home)
 
     sudo = mine.shell | {"SUDO_UID": str(USER), "SUDO_GID": str(USER)}
+    sudo["CURL_CA_BUNDLE"] = "/etc/ssl/certs/ca-certificates.crt"  # as behind many a proxy
     for visit in (1, 2):
         output = run(CLONE / "scripts/quickstart", env=sudo, umask=0o077)
         assert f"This is visit {visit}." in output

@@ -22,7 +22,9 @@ _UNUSABLE = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "KUBECONFIG": os.devnull,
 }
-_ALSO_SET = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE", "SSL_CERT_FILE", "KUBECACHEDIR")
+# A shell's own CURL_CA_BUNDLE would outrank SSL_CERT_FILE.
+_CA_BUNDLES = ("AWS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE")
+_ALSO_SET = ("AWS_REGION", "AWS_DEFAULT_REGION", "KUBECACHEDIR", *_CA_BUNDLES)
 
 # Each of these can give a client another identity or another endpoint.
 _OVERRIDES = (
@@ -63,8 +65,7 @@ def pointing_at_marram(settings: Settings, current: Mapping[str, str]) -> Change
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": str(home.config),
         "AWS_SHARED_CREDENTIALS_FILE": str(home.credentials),
-        "AWS_CA_BUNDLE": str(home.ca_bundle),
-        "SSL_CERT_FILE": str(home.ca_bundle),
+        **dict.fromkeys(_CA_BUNDLES, str(home.ca_bundle)),
         "KUBECONFIG": str(home.kubeconfig),
         "KUBECACHEDIR": str(home.client / "kube-cache"),
         "PATH": os.pathsep.join([str(kubectl.parent), *_users_path(current)]),
