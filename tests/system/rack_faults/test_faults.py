@@ -114,9 +114,13 @@ def pods_reach_each_other(cluster):
         cluster.in_pod(other, f"head -c {BULK_BYTES} /dev/urandom >/tmp/bulk")
         said = cluster.in_pod(pod, f"wget -qO- {url}; wget -qO- {url}/bulk | wc -c")
         assert said.split() == [name_of(other), str(BULK_BYTES)]
-    # These pods may be Ready before CoreDNS is, and before kube-proxy has their addresses.
-    balanced = "for n in $(seq 60); do wget -qO- web; done"
-    until(lambda: set(cluster.in_pod(pods[0], balanced).split()) == set(map(name_of, pods)), 30)
+    the_service_leads_to_each(cluster, pods)
+
+
+def the_service_leads_to_each(cluster, pods):
+    answers = cluster.in_pod(pods[0], "for n in $(seq 60); do wget -qO- web; done")
+    assert set(answers.split()) == set(map(name_of, pods))
+    return True
 
 
 def test_the_cluster_is_spread_over_the_hosts_and_its_pods_reach_each_other(rack, cluster):
@@ -124,6 +128,8 @@ def test_the_cluster_is_spread_over_the_hosts_and_its_pods_reach_each_other(rack
     assert {rack.host_of(each["id"]) for each in described["members"]} == set(rack.hosts)
     with rack.hosts[1].entered():
         assert [len(ids) for ids in nodes_by_host(rack, cluster).values()] == [1, 1, 1]
+        # A new cluster's pods may be Ready before CoreDNS is, and before kube-proxy knows them.
+        until(lambda: the_service_leads_to_each(cluster, cluster.web_pods()), 30)
         pods_reach_each_other(cluster)
 
 
